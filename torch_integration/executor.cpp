@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <c10/core/DeviceGuard.h>
+#include <c10/core/GradMode.h>
 
 #include <cstring>
 
@@ -86,6 +87,7 @@ Executor::Executor(std::shared_ptr<const Fusion> fusion, ExecutorOptions options
 }
 
 std::vector<c10::IValue> Executor::run(std::vector<c10::IValue> inputs) {
+  const c10::NoGradGuard no_grad;
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   const c10::OptionalDeviceGuard on_device(options_.device.is_cuda() ? std::optional(options_.device)

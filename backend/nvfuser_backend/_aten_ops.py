@@ -23,6 +23,10 @@ def may_see_storage(graph: torch.fx.Graph) -> bool:
     return any("as_strided" in str(node.target) for node in graph.nodes)
 
 
+def is_built_in(op: OpOverload) -> bool:
+    return op.namespace in ("aten", "prims")
+
+
 def is_collective(op: object) -> bool:
     return isinstance(op, OpOverload) and "c10d" in op.namespace
 
@@ -68,7 +72,7 @@ def add_aten_op(
     has_side_effects = (
         impure or is_collective(op) or not tensors or torch.Tag.nondeterministic_seeded in op.tags
     )
-    is_custom = op.namespace not in ("aten", "prims") and not is_collective(op)
+    is_custom = not is_built_in(op) and not is_collective(op)
     _C.add_aten_op(
         fusion,
         op._schema.name,

@@ -18,6 +18,7 @@ from torch.utils._pytree import tree_leaves
 from ._aten_ops import is_collective
 from ._decompositions import decompositions
 from ._diagnostics import dump, logger
+from ._direct_call import called_directly, needs_no_wrappers
 from ._options import Options, resolve_options
 from ._program import Program
 from ._rewrites import (
@@ -124,7 +125,17 @@ def compile_graph(
         with unset_fake_temporarily():
             return translate(graph, phase, target, device, settings)
 
+    direct: Callable[..., Any] | None = None
+
+    def compile_for_inference(graph: GraphModule, inputs: Sequence[Any]) -> Program:
+        nonlocal direct
+        program = compile_aten_graph("forward", graph, inputs)
+        if needs_no_wrappers(module.graph, graph.graph, program):
+            direct = called_directly(program)
+        return program
+
     backend = aot_autograd(
+        inference_compiler=compile_for_inference,
         fw_compiler=functools.partial(compile_aten_graph, "forward"),
         bw_compiler=functools.partial(compile_aten_graph, "backward"),
         decompositions={} if target == "aten" else decompositions(settings.fallback_random),
@@ -143,4 +154,4 @@ def compile_graph(
         and not settings.fallback_random,
     ):
         compiled: Callable[..., Any] = backend(module, example_inputs)
-    return compiled
+    return direct or compiled

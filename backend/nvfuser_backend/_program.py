@@ -93,6 +93,9 @@ class Program:
             step.release = [slot for slot in step.inputs if slot not in live]
             live.update(step.inputs)
 
+    def has_python_steps(self) -> bool:
+        return any(isinstance(step, PythonStep) for step in self._steps)
+
     def __call__(self, args: list[Any]) -> list[Any]:
         slots = [*args, *self._initial]
         args.clear()
