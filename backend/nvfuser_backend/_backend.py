@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_leaves
 from ._aten_ops import is_collective
 from ._decompositions import decompositions
 from ._diagnostics import dump, logger
-from ._direct_call import called_directly, needs_no_wrappers
+from ._direct_call import needs_no_wrappers
 from ._options import Options, resolve_options
 from ._program import Program
 from ._rewrites import (
@@ -130,8 +130,8 @@ def compile_graph(
     def compile_for_inference(graph: GraphModule, inputs: Sequence[Any]) -> Program:
         nonlocal direct
         program = compile_aten_graph("forward", graph, inputs)
-        if needs_no_wrappers(module.graph, graph.graph, program):
-            direct = called_directly(program)
+        if needs_no_wrappers(module.graph, graph.graph):
+            direct = program.as_one_call()
         return program
 
     backend = aot_autograd(

@@ -1,6 +1,5 @@
-"""Calls an inference graph without AOTAutograd's wrappers, where they would do nothing but take time."""
+"""When an inference graph can go without AOTAutograd's wrappers, which would only take time."""
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -11,7 +10,6 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import Graph, Node
 
 from ._aten_ops import is_built_in
-from ._program import Program
 
 
 def _ends(graph: Graph) -> tuple[list[Node], list[Any]]:
@@ -24,8 +22,11 @@ def _is_plain(end: Any) -> bool:
     return isinstance(end, Node) and type(end.meta.get("example_value")) in (FakeTensor, torch.SymInt)
 
 
-def needs_no_wrappers(dynamo_graph: Graph, aten_graph: Graph, program: Program) -> bool:
-    """Ask while AOTAutograd compiles `aten_graph`, since only then is its analysis at hand."""
+def needs_no_wrappers(dynamo_graph: Graph, aten_graph: Graph) -> bool:
+    """Ask while AOTAutograd compiles `aten_graph`, since only then is its analysis at hand.
+
+    The wrappers also turn autograd and autocast off, which a fusion does for itself, unlike a Python step.
+    """
     context = TracingContext.try_get()
     if context is None or (analysis := context.fw_metadata) is None:
         return False
@@ -37,11 +38,6 @@ def needs_no_wrappers(dynamo_graph: Graph, aten_graph: Graph, program: Program) 
         and analysis.num_outputs_aliased == 0
         and not analysis.dynamic_outputs
         and analysis.grad_enabled_mutation is None
-        # The wrappers turn autograd and autocast off for Python's steps, and check custom ops.
-        and not program.has_python_steps()
+        # On the first call they check that custom ops return no aliases.
         and all(is_built_in(x.target) for x in aten_graph.nodes if isinstance(x.target, OpOverload))
     )
-
-
-def called_directly(program: Program) -> Callable[..., Sequence[Any]]:
-    return lambda *args: program([*args])

@@ -93,9 +93,6 @@ class Program:
             step.release = [slot for slot in step.inputs if slot not in live]
             live.update(step.inputs)
 
-    def has_python_steps(self) -> bool:
-        return any(isinstance(step, PythonStep) for step in self._steps)
-
     def __call__(self, args: list[Any]) -> list[Any]:
         slots = [*args, *self._initial]
         args.clear()
@@ -105,6 +102,23 @@ class Program:
             else:
                 step.run(slots)
         return [slots[i] for i in self._outputs]
+
+    def as_one_call(self) -> Callable[..., list[Any]] | None:
+        """A quicker function of unboxed arguments, if one fusion computes all results from them alone."""
+        if len(self._steps) != 1 or not isinstance(step := self._steps[0], FusionStep):
+            return None
+        first = step.outputs.start
+        if len(self._initial) != step.outputs.stop - first or min(self._outputs, default=first) < first:
+            return None
+        run, inputs, outputs = step.executor.run, step.inputs, [slot - first for slot in self._outputs]
+
+        def call(*args: Any) -> list[Any]:
+            if _logs:
+                return self([*args])
+            results = run([args[i] for i in inputs])
+            return [results[i] for i in outputs]
+
+        return call
 
     def _run_and_log(self, step: FusionStep | PythonStep, slots: list[Any]) -> None:
         label = next(_labels)

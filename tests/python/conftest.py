@@ -1,3 +1,4 @@
+import logging
 import os
 import sys
 from pathlib import Path
@@ -10,6 +11,9 @@ from support import DEVICE
 os.environ["NVFUSER_STRICT"] = "1"
 os.environ["NVFUSER_TARGET"] = "cuda" if DEVICE == "cuda" else "emulator"
 torch.set_num_threads(1)  # The workers already fill the cores.
+# pytest listens to every logger that does not propagate, and torch prints each graph to this one's listeners.
+logging.getLogger("torch.__trace").handlers.clear()
+logging.getLogger("torch.__trace").propagate = True
 sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))  # Its workloads are tested too.
 
 

@@ -6,27 +6,28 @@ import pytest
 import torch
 from torch.testing._internal.two_tensor import TwoTensor
 
-from nvfuser_backend._program import Program
+from nvfuser_backend._extension import _C
 from support import DEVICE, assert_same, compiled, quarters
 
 
 @pytest.fixture
 def wrapped(monkeypatch):
-    """For each graph that runs, whether AOTAutograd called it."""
-    calls, run = [], Program.__call__
+    """For each fusion that runs, whether AOTAutograd called it."""
+    calls, run = [], _C.Executor.run
 
-    def watch(program, args):
+    def watch(executor, args):
         calls.append(any("_aot_autograd" in frame.filename for frame in traceback.extract_stack()))
-        return run(program, args)
+        return run(executor, args)
 
-    monkeypatch.setattr(Program, "__call__", watch)
+    monkeypatch.setattr(_C.Executor, "run", watch)
     return calls
 
 
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
 def test_a_pure_graph_is_called_directly(wrapped, mode):
     def program(x, unused, y):
-        return y - x, (x @ y.T).T
+        difference = y - x
+        return (x @ y.T).T, difference
 
     args = quarters(3, 5), quarters(2), quarters(3, 5)
     with mode():
@@ -53,6 +54,23 @@ def test_autocast_is_not_applied_twice(wrapped):
     with torch.autocast(DEVICE):
         assert_same(compiled(program)(x), program(x))
     assert wrapped == [False]
+
+
+def test_a_constant_is_not_taken_for_an_argument():
+    def program(x):
+        return x * torch.tensor([1.0, 2.0, 3.0], device=DEVICE)
+
+    x = quarters(3)
+    assert_same(compiled(program)(x), program(x))
+
+
+def test_a_graph_with_a_python_step_keeps_them(wrapped):
+    def program(x):
+        return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
+
+    x = quarters(3)
+    assert_same(compiled(program)(x), program(x))
+    assert wrapped == [True]
 
 
 def test_an_update_raises_the_version(wrapped):

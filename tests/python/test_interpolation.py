@@ -5,9 +5,11 @@ import torch
 import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
-from support import check, randn
+from support import DEVICE, check, randn
 
 SCATTER = ["_unsafe_index_put"]
+# PyTorch works a dynamic scale out in CPU scalars. Only the emulator's kernels can take those ops in.
+SCALE_ON_HOST = ["scalar_tensor", "convert_element_type", "mul", "true_divide"] if DEVICE == "cuda" else []
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
@@ -21,7 +23,8 @@ SCATTER = ["_unsafe_index_put"]
 )
 def test_the_gradient_of_repeating_is_a_generated_sum(shape, settings, dynamic):
     x = randn(*shape).requires_grad_()
-    check(lambda x: F.interpolate(x, **settings).relu_(), x, dynamic=dynamic)
+    aten = SCALE_ON_HOST if dynamic else []
+    check(lambda x: F.interpolate(x, **settings).relu_(), x, dynamic=dynamic, aten=aten)
 
 
 def test_a_size_that_is_a_multiple_repeats_too():
