@@ -20,21 +20,26 @@ from common import as_accurate, cell, compile_with, same_layout, summarize
 
 DEVICE = "cuda"
 HOST_HEAD_START_CYCLES = 8_000_000  # About 4 ms: every launch is queued before the first runs.
+LONGEST_HEAD_START_CYCLES = 4 * HOST_HEAD_START_CYCLES  # No head start suits a step that synchronises.
 
 
 def gpu_microseconds(step: Callable[[], object], repeats: int = 15) -> float:
     """Median time between two events around `step`, with a cold L2 and no host time in it."""
     evict = torch.ones(32 << 20, device=DEVICE)
-    times = []
-    for _ in range(repeats):
+    times, head_start = [], HOST_HEAD_START_CYCLES
+    while len(times) < repeats:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        torch.cuda._sleep(HOST_HEAD_START_CYCLES)
+        torch.cuda._sleep(head_start)
         evict.sum()
         start.record()
         step()
         end.record()
+        gpu_caught_up = start.query()
         end.synchronize()
-        times.append(start.elapsed_time(end) * 1e3)
+        if gpu_caught_up and head_start < LONGEST_HEAD_START_CYCLES:
+            head_start *= 2
+        else:
+            times.append(start.elapsed_time(end) * 1e3)
     return statistics.median(times)
 
 
