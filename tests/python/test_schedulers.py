@@ -6,7 +6,8 @@ import torch.nn.functional as F
 
 import nvfuser_backend
 from nvfuser_backend._extension import _C
-from support import DEVICE, TINY, check, randint, randn
+from ragged_cases import on_nested
+from support import DEVICE, TINY, check, compiled, kernels, randint, randn, reporting
 
 ON_GPU = DEVICE == "cuda"
 # The emulator describes a tiny GPU, on which rows a sixteenth as long reach the same schedules.
@@ -106,6 +107,17 @@ def test_each_wide_piece_of_a_cat_computes_only_its_own_source():
     rows = 8192 if ON_GPU else 8
     text = scheduled(program, randn(rows, 1100).half(), randn(rows, 600).half(), kernels_are=["PointWise"])
     assert text.count("space [") == 3
+
+
+@pytest.mark.parametrize(
+    "program", [lambda x: x.softmax(1), lambda x: F.layer_norm(x, (64,)).sum(1)], ids=["softmax", "norm"]
+)
+def test_ragged_windows(program):
+    args = randn(1009, 64), torch.tensor([0, 3, 1003, 1004, 1009], device=DEVICE)
+    with reporting() as report:
+        result = on_nested(compiled(program))(*args)
+    torch.testing.assert_close(result, on_nested(program)(*args), **SUMS)
+    assert "Ragged" in kernels(report)
 
 
 def test_scan():
