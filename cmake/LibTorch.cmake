@@ -33,3 +33,12 @@ if(NOT EXISTS ${TORCH_ROOT}/include/pybind11)
   find_package(pybind11 CONFIG REQUIRED HINTS ${TORCH_ROOT}/../pybind11)
   target_link_libraries(LibTorch::python INTERFACE pybind11::headers)
 endif()
+# torch's headers include fmt's, which a distribution's PyTorch leaves to the system.
+if(NOT EXISTS ${TORCH_ROOT}/include/fmt)
+  find_path(FMT_INCLUDE_DIR fmt/format.h)
+  if(NOT FMT_INCLUDE_DIR)
+    message(FATAL_ERROR
+      "This PyTorch needs the headers of fmt, and has none. On Debian or Ubuntu: sudo apt-get install libfmt-dev")
+  endif()
+  target_include_directories(LibTorch::python INTERFACE ${FMT_INCLUDE_DIR})
+endif()

@@ -92,6 +92,12 @@ def test_ranks_agree_with_eager_and_stay_in_step(device, world_size, tmp_path, s
 
 
 def test_the_torchrun_example():
+    try:
+        torch.distributed.TCPStore("127.0.0.1", 0, is_master=True)
+    except torch.distributed.DistStoreError as error:
+        if "built without libuv" not in str(error):
+            raise
+        pytest.skip("torchrun does not start in a PyTorch built without libuv")
     with socket.create_server(("127.0.0.1", 0)) as server:
         free_port = server.getsockname()[1]
     world_size = 1 if DEVICE == "cuda" else 2
