@@ -23,6 +23,14 @@ def test_an_update_is_one_kernel_that_writes_in_place():
     assert x._version > version
 
 
+@pytest.mark.xfail(raises=AssertionError, reason="the executor updates a copy of a negated view")
+def test_an_update_of_a_negated_view_reaches_its_storage():
+    x = torch.complex(quarters(4), quarters(4)).conj().imag
+    expected = x + 1
+    compiled(lambda x: x.add_(1))(x)
+    torch.testing.assert_close(x, expected)
+
+
 def test_an_update_of_a_view_leaves_the_rest_of_its_storage():
     whole = quarters(6, 17)
     expected = whole.clone()
