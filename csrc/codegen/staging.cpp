@@ -44,7 +44,7 @@ void Staging::issueLoads(const std::vector<NodeId>& work, const Sym& round) {
   readers_.clear();
   packed_.clear();
   const bool shared = out_.tiling.residence == Residence::SharedMemory;
-  const std::vector<bool> needed = out_.graph.needed(work, false);
+  const std::vector<bool> needed = out_.graph.needed(work);
   openStepLoop(out_, shared ? 4 : Statement::kUnrollFully);
   for (const NodeId load : streamed_) {
     if (!needed[load]) {

@@ -5,10 +5,7 @@
 
 #define NVF_DEVICE __device__ __forceinline__
 #define NVF_RARELY_CALLED __device__ __noinline__ inline
-// How often the kernel has spilled. Each time it is compiled again, with twice the registers.
-#ifndef NVF_SPILLS
-#define NVF_SPILLS 0
-#endif
+// The compiler is given NVF_SPILLS: how often the kernel has spilled. Each time it gets twice the registers.
 #define NVF_KERNEL(threads, blocks_per_multiprocessor)       \
   extern "C" __global__ void __launch_bounds__(              \
       threads, NVF_SPILLS == 0 ? (blocks_per_multiprocessor) \

@@ -149,18 +149,23 @@ MappedPoint inputPoint(const Expr& expr, const Coordinates& point) {
   return source;
 }
 
+bool isOneToOne(const Expr& expr) {
+  return expr.is<Permute, Reshape, Flip>() ||
+         (expr.is<Expand>() && expr.output()->numel() == expr.tensorInput()->numel());
+}
+
 std::optional<Coordinates> outputPoint(const Expr& expr, const Coordinates& point) {
+  if (!isOneToOne(expr)) {
+    return std::nullopt;
+  }
   const TensorView& output = *expr.output();
   if (expr.is<Flip>()) {
     return inputPoint(expr, point).coordinates;
   }
-  if (expr.is<Expand>() && output.numel() == expr.tensorInput()->numel()) {
+  if (expr.is<Expand>()) {
     Coordinates widened(output.rank() - point.size());
     widened.insert(widened.end(), point.begin(), point.end());
     return widened;
-  }
-  if (!expr.is<Permute, Reshape>()) {
-    return std::nullopt;
   }
   AxisValues values(output.domain().root(), point);
   for (const Transform* transform : output.domain().transforms()) {

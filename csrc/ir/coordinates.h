@@ -37,7 +37,9 @@ Coordinates sourcePoint(const Axes& axes, const Coordinates& point, const Axes& 
 // For a view, a Flip or a Pad: where in input 0 the output's element at `point` comes from.
 MappedPoint inputPoint(const Expr& expr, const Coordinates& point);
 
-// For the ops that move each element to exactly one place, that place.
+// Whether it moves each element to exactly one place.
+bool isOneToOne(const Expr& expr);
+// That place, if it does.
 std::optional<Coordinates> outputPoint(const Expr& expr, const Coordinates& point);
 
 // One index variable for each extent, called prefix0, prefix1, ..., with its position as its slot.

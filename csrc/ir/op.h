@@ -16,6 +16,10 @@ namespace nvf {
 struct Pointwise {
   const PointwiseOp* op;
   DataType operand_type;
+
+  DataType typeOfOperand(size_t position) const {
+    return position < op->conditions ? DataType::Bool : operand_type;
+  }
 };
 
 // Converts to the output's type, into a tensor of its own. Of a number, it fills the output.

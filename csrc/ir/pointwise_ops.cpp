@@ -34,6 +34,16 @@ constexpr PointwiseOp continuous(PointwiseOp op) {
   return op;
 }
 
+constexpr PointwiseOp withJumps(PointwiseOp op) {
+  op.continuous = false;
+  return op;
+}
+
+constexpr PointwiseOp withCondition(PointwiseOp op) {
+  op.conditions = 1;
+  return op;
+}
+
 constexpr auto kOps = std::to_array<PointwiseOp>({
     continuous(arithmetic("add", "$0 + $1", "wrapping($0) + wrapping($1)", 1)),
     continuous(arithmetic("sub", "$0 - $1", "wrapping($0) - wrapping($1)", 1)),
@@ -54,7 +64,7 @@ constexpr auto kOps = std::to_array<PointwiseOp>({
     exact("round", 1, "rint($0)", "$0"),
     continuous(exact("maximum", 2, "maximum($0, $1)", "maximum($0, $1)")),
     continuous(exact("minimum", 2, "minimum($0, $1)", "minimum($0, $1)")),
-    continuous(exact("where", 3, "$0 ? $1 : $2", "$0 ? $1 : $2")),
+    withCondition(continuous(exact("where", 3, "$0 ? $1 : $2", "$0 ? $1 : $2"))),
     exact("bitwise_not", 1, {}, "~$0"),
     exact("bitwise_and", 2, {}, "$0 & $1"),
     exact("bitwise_or", 2, {}, "$0 | $1"),
@@ -102,9 +112,9 @@ constexpr auto kOps = std::to_array<PointwiseOp>({
     math("asinh", 1, "asinh($0)", 40),
     math("acosh", 1, "acosh($0)", 40),
     math("atanh", 1, "atanh($0)", 35),
-    math("atan2", 2, "atan2($0, $1)", 40),
+    withJumps(math("atan2", 2, "atan2($0, $1)", 40)),
     math("hypot", 2, "hypot($0, $1)", 25),
-    math("copysign", 2, "copysign($0, $1)", 1),
+    withJumps(math("copysign", 2, "copysign($0, $1)", 1)),
 });
 
 }  // namespace

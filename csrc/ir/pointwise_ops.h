@@ -1,5 +1,5 @@
-// The table of elementwise ops. A row is all that the translator, the kernels and the ATen fallback need,
-// but for any function in its text that device/arithmetic.cuh and the emulator do not have yet.
+// The table of elementwise ops. A row named after an ATen op is all that the translator, FusionDefinition,
+// the kernels and the ATen fallback need, but for any function in its text that the device library lacks.
 #pragma once
 
 #include <span>
@@ -15,7 +15,7 @@ enum class Promotion {
 };
 
 struct PointwiseOp {
-  std::string_view name;  // Also the name of the ATen op that means the same.
+  std::string_view name;  // The ATen op of this name, if there is one, means the same.
   int arity = 1;
   Promotion promotion = Promotion::Common;
   // CUDA text, with $0, $1 and $2 for operands. Empty if the op refuses such operands.
@@ -26,6 +26,7 @@ struct PointwiseOp {
   bool exact = false;         // The result needs no rounding to its type.
   bool wide_scalars = false;  // A number operand keeps float32 precision beside half tensors, as in ATen.
   bool continuous = false;    // A small error in an operand stays a small error in the result.
+  size_t conditions = 0;      // How many of the first operands are bools, and take no part in promotion.
 };
 
 std::span<const PointwiseOp> pointwiseOps();

@@ -1,4 +1,4 @@
-// SHA-256, for naming kernels and for checking what the disk returns.
+// SHA-256, for the caches' keys and for checking what the disk returns.
 #pragma once
 
 #include <initializer_list>

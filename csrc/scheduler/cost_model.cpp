@@ -87,7 +87,7 @@ double estimateMicroseconds(const Problem& problem, const Tiling& tiling) {
   const auto estimate = [&](const Sym& value) { return static_cast<double>(problem.oracle.estimate(value)); };
   std::vector<int> passes_using(graph.nodes.size());
   for (int pass = 0; pass < graph.passes(); ++pass) {
-    const std::vector<bool> used = graph.needed(graph.workOf(pass), false);
+    const std::vector<bool> used = graph.needed(graph.workOf(pass));
     std::ranges::transform(passes_using, used, passes_using.begin(), std::plus());
   }
   // What is the same for a whole row is computed once by each thread, and for all lanes once for each vector.

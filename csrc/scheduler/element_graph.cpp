@@ -57,7 +57,7 @@ bool ElementGraph::isAddressKnownAhead(const Node& node) const {
                              [&](NodeId index) { return windows && (nodes[index].axes & ~groups()) == 0; });
 }
 
-std::vector<bool> ElementGraph::needed(const std::vector<NodeId>& wanted, bool through_reductions) const {
+std::vector<bool> ElementGraph::needed(const std::vector<NodeId>& wanted) const {
   std::vector<bool> marks(nodes.size());
   const auto mark = [&](const std::vector<NodeId>& ids) {
     for (const NodeId id : ids) {
@@ -66,7 +66,7 @@ std::vector<bool> ElementGraph::needed(const std::vector<NodeId>& wanted, bool t
   };
   mark(wanted);
   for (size_t id = nodes.size(); id-- > 0;) {
-    if (marks[id] && (through_reductions || nodes[id].kind != Node::Kind::Reduced)) {
+    if (marks[id] && nodes[id].kind != Node::Kind::Reduced) {
       mark(nodes[id].operands);
       mark(loadedIndicesOf(nodes[id]));
     }

@@ -111,8 +111,8 @@ struct ElementGraph {
   std::vector<NodeId> loadedIndicesOf(const Node& node) const;
   // Whether its address needs no load but those that a whole group shares.
   bool isAddressKnownAhead(const Node& node) const;
-  // Which nodes the given ones need, by id. `through_reductions` also follows reductions to their inputs.
-  std::vector<bool> needed(const std::vector<NodeId>& wanted, bool through_reductions) const;
+  // Which nodes the given ones need, by id. What a reduction has reduced does not count.
+  std::vector<bool> needed(const std::vector<NodeId>& wanted) const;
 
   bool hasReductions(Level level) const;
   bool hasScans() const;

@@ -10,7 +10,7 @@ namespace nvf {
 
 struct Scheduler {
   const char* name;
-  // Why the problem is not for this family, or nothing if it is.
+  // Why a problem that pickFamily offers is not for this family, or nothing if it is. Null if all are.
   std::optional<std::string> (*refuse)(const Problem&);
   // A pure function of sizes and device properties.
   Tiling (*choose)(const Problem&);

@@ -83,7 +83,7 @@ std::optional<Tiling> fit(const Problem& problem) {
 }
 
 std::optional<std::string> refuse(const Problem& problem) {
-  if (!problem.graph.hasReductions(Level::Row) || !problem.graph.hasReductions(Level::Column)) {
+  if (!problem.graph.hasReductions(Level::Row)) {
     return "does not reduce along both rows and columns";
   }
   if (!problem.columnsAreFastest()) {

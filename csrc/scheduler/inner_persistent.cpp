@@ -5,9 +5,6 @@ namespace nvf {
 namespace {
 
 std::optional<std::string> refuse(const Problem& problem) {
-  if (problem.graph.passes() == 1) {
-    return "does not reuse its reductions along the same rows";
-  }
   const std::vector<int> columns = problem.axesAmong(problem.graph.columns);
   const bool innermost = std::equal(columns.rbegin(), columns.rend(), problem.axes.rbegin());
   return innermost ? std::nullopt : std::optional<std::string>("reduces outer axes");

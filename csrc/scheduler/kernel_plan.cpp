@@ -39,7 +39,8 @@ const Scheduler& pickFamily(const Problem& problem, bool alone) {
                                            : Families{&kReduction, &kInnerPersistent, &kOuterPersistent};
   std::optional<std::string> refusal;
   for (const Scheduler* family : families) {
-    if (refusal = family->refuse(problem); !refusal) {
+    refusal = family->refuse != nullptr ? family->refuse(problem) : std::nullopt;
+    if (!refusal) {
       return *family;
     }
   }

@@ -6,12 +6,6 @@
 namespace nvf {
 namespace {
 
-std::optional<std::string> refuse(const Problem& problem) {
-  return problem.graph.passes() > 1
-             ? std::nullopt
-             : std::optional<std::string>("does not reuse its reductions along the same rows");
-}
-
 Tiling choose(const Problem& problem) {
   if (problem.columnsAreFastest()) {
     return residentRows(problem);  // A row is many contiguous runs.
@@ -33,6 +27,6 @@ Tiling choose(const Problem& problem) {
 
 }  // namespace
 
-const Scheduler kOuterPersistent{"OuterPersistent", refuse, choose};
+const Scheduler kOuterPersistent{"OuterPersistent", nullptr, choose};
 
 }  // namespace nvf

@@ -44,10 +44,6 @@ int64_t parameterBytes(const Problem& problem) {
   return bytes;
 }
 
-std::optional<std::string> refuse(const Problem& problem) {
-  return problem.graph.reductions.empty() ? std::nullopt : std::optional<std::string>("has reductions");
-}
-
 Tiling choose(const Problem& problem) {
   const int64_t threads = std::min<int64_t>(128, problem.device.threads_per_block);
   Tiling tiling{.columns = {.axes = problem.axes, .threads = threads}};
@@ -79,8 +75,7 @@ Tiling choose(const Problem& problem) {
   // More of them also share the parameters that a thread reads.
   if (problem.oracle.estimate(problem.graph.points()) >= 2 * resident_threads * tiling.lanes()) {
     const int64_t bytes_in_flight = parameterBytes(problem) >= 8 ? 64 : 32;
-    tiling.columns.steps = std::clamp<int64_t>(
-        roundDownToPowerOfTwo(bytes_in_flight / (problem.streamedBytes(tiling) * tiling.lanes())), 1, 4);
+    tiling.columns.steps = std::min<int64_t>(stepsInFlight(problem, tiling, bytes_in_flight), 4);
   }
   if (by_rows) {
     // One step more is better than a second, nearly idle block.
@@ -99,6 +94,6 @@ Tiling choose(const Problem& problem) {
 
 }  // namespace
 
-const Scheduler kPointWise{"PointWise", refuse, choose};
+const Scheduler kPointWise{"PointWise", nullptr, choose};
 
 }  // namespace nvf

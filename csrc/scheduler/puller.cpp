@@ -172,12 +172,11 @@ NodeId Puller::compute(const Expr& expr, const Request& request) {
 }
 
 NodeId Puller::pullPointwise(const Expr& expr, const Request& request) {
-  const auto& [op, operand_type] = *expr.as<Pointwise>();
+  const Pointwise& pointwise = *expr.as<Pointwise>();
   Node node{.kind = Kind::Pointwise, .dtype = request.tensor->dtype(), .expr = &expr};
   for (Val* operand : expr.inputs()) {
-    const bool is_condition = op->name == "where" && node.operands.empty();
-    node.operands.push_back(
-        pullOperand(operand, request, is_condition ? DataType::Bool : operand_type, op->wide_scalars));
+    const DataType dtype = pointwise.typeOfOperand(node.operands.size());
+    node.operands.push_back(pullOperand(operand, request, dtype, pointwise.op->wide_scalars));
   }
   return intern(std::move(node));
 }

@@ -17,8 +17,7 @@ void checkInPlaceWrite(const Store& store, const ElementGraph& own, const Elemen
       other_levels.push_back(reduction.input);
     }
   }
-  const std::vector<bool> read_elsewhere = space.needed(other_levels, false);
-  const bool at_loaded_index = !own.loadedIndicesOf({.index = store.offset}).empty();
+  const std::vector<bool> read_elsewhere = space.needed(other_levels);
   for (size_t id = 0; id < space.nodes.size(); ++id) {
     const Node& node = space.nodes[id];
     const TensorView* loaded = node.kind == Node::Kind::Load || node.kind == Node::Kind::Searched
@@ -29,8 +28,7 @@ void checkInPlaceWrite(const Store& store, const ElementGraph& own, const Elemen
     }
     // Computed indices may repeat, so only a store that is no scatter is sure to own its location.
     const bool own_location = &own == &space && loaded == loaded->storageOwner() &&
-                              node.index == store.offset && !at_loaded_index &&
-                              !store.tensor->definition()->is<Scatter>();
+                              node.index == store.offset && !store.tensor->definition()->is<Scatter>();
     if (!own_location || read_elsewhere[id]) {
       throw Refusal{"would overwrite elements that other threads still read"};
     }

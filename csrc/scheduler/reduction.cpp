@@ -8,9 +8,6 @@ namespace nvf {
 namespace {
 
 std::optional<std::string> refuse(const Problem& problem) {
-  if (!problem.graph.hasReductions(Level::Row) || problem.graph.hasReductions(Level::Column)) {
-    return "does not reduce along exactly one set of axes";
-  }
   return problem.graph.passes() > 1 ? std::optional<std::string>("goes over each row more than once")
                                     : std::nullopt;
 }

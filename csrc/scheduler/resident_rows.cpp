@@ -24,7 +24,7 @@ int64_t blocksForRow(const Problem& problem, int64_t row_bytes) {
 // The costly values that the first pass computes and a later one uses.
 std::vector<NodeId> worthKeeping(const ElementGraph& graph) {
   constexpr double kFewestInstructions = 20;
-  const std::vector<bool> in_first_pass = graph.needed(graph.workOf(0), false);
+  const std::vector<bool> in_first_pass = graph.needed(graph.workOf(0));
   std::set<NodeId> reused;
   for (const Node& node : graph.nodes) {
     if (node.pass > 0 && node.kind != Node::Kind::Reduced) {
@@ -33,7 +33,7 @@ std::vector<NodeId> worthKeeping(const ElementGraph& graph) {
   }
   std::vector<NodeId> kept;
   std::ranges::copy_if(reused, std::back_inserter(kept), [&](NodeId id) {
-    const std::vector<bool> behind = graph.needed({id}, false);
+    const std::vector<bool> behind = graph.needed({id});
     double instructions = 0;
     for (size_t other = 0; other < behind.size(); ++other) {
       instructions += behind[other] && (graph.nodes[other].axes & graph.columns) != 0

@@ -8,8 +8,9 @@ namespace nvf {
 namespace {
 
 std::optional<std::string> refuse(const Problem& problem) {
-  const bool fits = problem.graph.hasScans() && problem.graph.reductions.empty();
-  return fits ? std::nullopt : std::optional<std::string>("has both running totals and reductions");
+  return problem.graph.reductions.empty()
+             ? std::nullopt
+             : std::optional<std::string>("has both running totals and reductions");
 }
 
 Tiling choose(const Problem& problem) {

@@ -55,11 +55,6 @@ class Placements {
            !input->declared.on_host;
   }
 
-  static bool isOneToOne(const Expr& expr) {
-    return expr.is<Permute, Reshape, Flip>() ||
-           (expr.is<Expand>() && expr.output()->numel() == expr.tensorInput()->numel());
-  }
-
   void spreadBack(const Expr& expr) {
     const Placement* output = find(expr.output());
     for (const TensorView* input : output != nullptr ? expr.tensorInputs() : std::vector<TensorView*>()) {

@@ -29,8 +29,8 @@ std::optional<Tiling> elementwiseTiles(const Problem& problem) {
 }
 
 std::optional<std::string> refuse(const Problem& problem) {
-  const bool fits = problem.graph.reductions.empty() && elementwiseTiles(problem);
-  return fits ? std::nullopt : std::optional<std::string>("has no transposed operand that fills tiles");
+  return elementwiseTiles(problem) ? std::nullopt
+                                   : std::optional<std::string>("has no transposed operand that fills tiles");
 }
 
 Tiling choose(const Problem& problem) {

@@ -152,7 +152,11 @@ void Partition::update(int group, const Trial& trial) {
   ++groups_[group].version;
 }
 
-void Partition::merge(int kept, int absorbed, const Trial& together) {
+bool Partition::mergeIfFaster(int kept, int absorbed, const Trial& together) {
+  if (!together.microseconds ||
+      *together.microseconds >= groups_[kept].microseconds + groups_[absorbed].microseconds) {
+    return false;
+  }
   setInputs(absorbed, {});
   std::vector<TensorView*>& roots = groups_[kept].roots;
   for (TensorView* root : std::exchange(groups_[absorbed].roots, {})) {
@@ -163,6 +167,7 @@ void Partition::merge(int kept, int absorbed, const Trial& together) {
   groups_[kept].reason.clear();
   graph_.merge(kept, absorbed);
   update(kept, together);
+  return true;
 }
 
 void Partition::dropRoot(TensorView* tensor, bool recomputed) {

@@ -47,7 +47,8 @@ class Partition {
   Region regionOf(const std::vector<int>& groups, const TensorView* recomputed = nullptr) const;
   Trial attempt(const std::vector<int>& groups, const TensorView* recomputed = nullptr);
 
-  void merge(int kept, int absorbed, const Trial& together);
+  // Returns whether it did. `together` is a trial of the two.
+  bool mergeIfFaster(int kept, int absorbed, const Trial& together);
   // Takes a trial of the group alone as its new state.
   void update(int group, const Trial& trial);
   // The tensor is no longer computed by its group.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "scheduler/cost_model.h"
+
 namespace nvf {
 namespace {
 
@@ -80,7 +82,7 @@ Roots::Roots(const Fusion& fusion, const SizeOracle& oracle)
 void Roots::pin(TensorView* tensor, std::vector<TensorView*>* added) {
   for (; tensor != nullptr && !isPinned(tensor); tensor = tensor->alias ? tensor->alias->base : nullptr) {
     if (!contains(tensor)) {
-      state_[tensor->id()] = tensor->definition()->isView() && tensor->alias ? State::Alias : State::Read;
+      state_[tensor->id()] = isAliasView(tensor) ? State::Alias : State::Read;
       if (added != nullptr) {
         added->push_back(tensor);
       }
@@ -140,12 +142,12 @@ void Roots::addExpensive(const std::vector<const Expr*>& exprs, const SizeOracle
     std::vector<TensorView*> operands = expr->tensorInputs();
     operands.erase(std::unique(operands.begin(), operands.end()), operands.end());
     for (const TensorView* operand : operands) {
-      const Recipe stored{{{operand, elements(operand) * sizeOf(operand->dtype())}}};
+      const Recipe stored{{{operand, bytesOf(*operand, oracle)}}};
       recipe.include(isRead(operand) ? stored : recipes[operand->id()],
                      std::min(elements(output) / std::max(elements(operand), 1.0), 1.0));
     }
     const auto& [uses, repeated] = demands[output->id()];
-    const bool reads_more = recipe.bytes() > kSlackForBroadcasts * elements(output) * sizeOf(output->dtype());
+    const bool reads_more = recipe.bytes() > kSlackForBroadcasts * bytesOf(*output, oracle);
     const bool costly =
         (uses > 1 && (reads_more || recipe.instructions > kMostRecomputedInstructions)) ||
         (repeated && (recipe.reads.size() > 1 || recipe.instructions > kMostRepeatedInstructions));

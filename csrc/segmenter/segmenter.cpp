@@ -73,9 +73,7 @@ class Merger {
       return false;
     }
     const Trial together = partition_.attempt({kept, absorbed});
-    if (together.microseconds &&
-        *together.microseconds < partition_[a].microseconds + partition_[b].microseconds) {
-      partition_.merge(kept, absorbed, together);
+    if (partition_.mergeIfFaster(kept, absorbed, together)) {
       return true;
     }
     refused_.insert(key);
@@ -122,14 +120,7 @@ void batchListOps(Partition& partition) {
           partition.graph().reaches(group, batch.group)) {
         return false;
       }
-      const Trial together = partition.attempt({batch.group, group});
-      const bool faster =
-          together.microseconds &&
-          *together.microseconds < partition[batch.group].microseconds + partition[group].microseconds;
-      if (faster) {
-        partition.merge(batch.group, group, together);
-      }
-      return faster;
+      return partition.mergeIfFaster(batch.group, group, partition.attempt({batch.group, group}));
     };
     if (std::none_of(batches.rbegin(), batches.rbegin() + std::min(std::ssize(batches), kOpenBatches),
                      joins)) {
