@@ -7,6 +7,7 @@
 
 #include "errors.h"
 #include "ops/arithmetic.h"
+#include "ops/factories.h"
 #include "ops/reductions.h"
 #include "torch_integration/executor.h"
 #include "torch_integration/report.h"
@@ -18,10 +19,8 @@ constexpr double kEpsilon = 1e-6;
 
 std::shared_ptr<nvf::Fusion> defineRmsNorm() {
   auto fusion = std::make_shared<nvf::Fusion>();
-  nvf::TensorView* x = fusion->makeTensor(nvf::DataType::Float, nvf::Shape{fusion->makeSize(), kWidth});
-  nvf::TensorView* weight = fusion->makeTensor(nvf::DataType::Float, nvf::Shape{kWidth});
-  fusion->addInput(x);
-  fusion->addInput(weight);
+  nvf::TensorView* x = nvf::tensorInput(*fusion, {fusion->makeSize(), kWidth}, nvf::DataType::Float);
+  nvf::TensorView* weight = nvf::tensorInput(*fusion, {kWidth}, nvf::DataType::Float);
 
   nvf::TensorView* mean_square = nvf::mean(nvf::mul(x, x), {-1}, /*keepdim=*/true);
   nvf::TensorView* scale = nvf::pointwise("rsqrt", {nvf::add(mean_square, fusion->real(kEpsilon))});

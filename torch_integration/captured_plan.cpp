@@ -19,15 +19,6 @@ char* addressOf(const at::Tensor& tensor) {
       const_cast<void*>(tensor.const_data_ptr()));  // NOLINT: only pool memory is written.
 }
 
-at::Tensor viewOfStorage(const at::Tensor& base, int64_t offset_bytes, at::IntArrayRef sizes,
-                         at::IntArrayRef strides, at::ScalarType type) {
-  auto view = at::detail::make_tensor<c10::TensorImpl>(c10::TensorImpl::VIEW, c10::Storage(base.storage()),
-                                                       base.key_set(), c10::scalarTypeToTypeMeta(type));
-  const int64_t start = base.storage_offset() * base.element_size() + offset_bytes;
-  view.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, start / view.element_size());
-  return view;
-}
-
 // Copies between device memory, many small ones in one launch.
 class Copier {
  public:
@@ -114,9 +105,8 @@ void CapturedPlan::record(const LaunchPlan& plan, std::vector<c10::IValue> input
       const at::Tensor given = inputs[position].toTensor();
       const auto misalignment =
           static_cast<int64_t>(reinterpret_cast<uintptr_t>(addressOf(given)) % kVectorBytes);
-      const at::Tensor stand_in =
-          viewOfStorage(allocateBytes(misalignment + spanInBytes(given), device), misalignment, given.sizes(),
-                        given.strides(), given.scalar_type());
+      const at::Tensor stand_in = viewOf(allocateBytes(misalignment + spanInBytes(given), device),
+                                         misalignment, given.sizes(), given.strides(), given.scalar_type());
       copied_.push_back({position, {addressOf(stand_in), spanInBytes(given)}});
       inputs[position] = stand_in;
     }
@@ -209,8 +199,7 @@ std::vector<c10::IValue> CapturedPlan::replay(const std::vector<c10::IValue>& in
   for (const Output& output : outputs_) {
     if (output.input || output.result) {
       const at::Tensor& base = output.input ? inputs[*output.input].toTensor() : results[*output.result];
-      outputs.emplace_back(
-          viewOfStorage(base, output.offset_bytes, output.sizes, output.strides, output.type));
+      outputs.emplace_back(viewOf(base, output.offset_bytes, output.sizes, output.strides, output.type));
     } else {
       outputs.push_back(output.constant.isTensor() && output.constant.toTensor().defined()
                             ? output.constant.toTensor().clone()

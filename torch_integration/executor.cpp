@@ -36,12 +36,38 @@ std::vector<int64_t> signatureOf(const std::vector<c10::IValue>& inputs) {
   return signature;
 }
 
+bool isUpdated(const Fusion& fusion, size_t position) {
+  return std::ranges::count(fusion.updates(), fusion.inputs()[position], &Update::target) > 0;
+}
+
+struct StandIn {
+  at::Tensor given;
+  at::Tensor copy;
+};
+
+// Kernels read memory, where negated views and zero tensors do not hold their values, so copies replace
+// them. Returns those that the fusion updates.
+std::vector<StandIn> materialize(const Fusion& fusion, std::vector<c10::IValue>& inputs) {
+  std::vector<StandIn> updated;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].isTensor() && inputs[i].toTensor().defined() &&
+        (inputs[i].toTensor().is_neg() || inputs[i].toTensor()._is_zerotensor())) {
+      const at::Tensor given = inputs[i].toTensor();
+      inputs[i] = given.clone();
+      if (isUpdated(fusion, i)) {
+        updated.push_back({given, inputs[i].toTensor()});
+      }
+    }
+  }
+  return updated;
+}
+
 // CPU tensors that are mapped from a file may lie at any address, as no CUDA tensor does.
 void alignReadOnlyInputs(const Fusion& fusion, std::vector<c10::IValue>& inputs) {
-  for (size_t i = 0; i < std::min(inputs.size(), fusion.inputs().size()); ++i) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
     const at::Tensor given = inputs[i].isTensor() ? inputs[i].toTensor() : at::Tensor();
     if (given.defined() && given.is_cpu() && given.numel() > 0 && alignmentOf(given) < given.element_size() &&
-        std::ranges::count(fusion.updates(), fusion.inputs()[i], &Update::target) == 0) {
+        !isUpdated(fusion, i)) {
       inputs[i] = allocate(given.sizes(), given.strides(), given.scalar_type(), given.device());
       std::memcpy(inputs[i].toTensor().data_ptr(), given.const_data_ptr(), spanInBytes(given));
     }
@@ -87,29 +113,29 @@ Executor::Executor(std::shared_ptr<const Fusion> fusion, ExecutorOptions options
 }
 
 std::vector<c10::IValue> Executor::run(std::vector<c10::IValue> inputs) {
+  NVF_CHECK(inputs.size() == fusion_->inputs().size(), "the fusion takes ", fusion_->inputs().size(),
+            " inputs, not ", inputs.size());
   const c10::NoGradGuard no_grad;
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   const c10::OptionalDeviceGuard on_device(options_.device.is_cuda() ? std::optional(options_.device)
                                                                      : std::nullopt);
-  for (c10::IValue& input : inputs) {
-    // Kernels read memory, and these two kinds of tensor do not hold their values there.
-    if (input.isTensor() && input.toTensor().defined() &&
-        (input.toTensor().is_neg() || input.toTensor()._is_zerotensor())) {
-      input = input.toTensor().clone();
-    }
-  }
+  const std::vector<StandIn> updated = materialize(*fusion_, inputs);
   if (options_.target == Target::Emulator) {
     alignReadOnlyInputs(*fusion_, inputs);
   }
   const std::shared_ptr<GraphRunner> runner = runnerFor(inputs);
-  return runner->run(std::move(inputs), *session_,
-                     [this](const Expr& expr, size_t output, const at::Tensor& result) {
-                       ++session_->layout_mismatches;
-                       if (layouts_.learn(expr, output, result)) {
-                         forgetPlans();
-                       }
-                     });
+  std::vector<c10::IValue> outputs = runner->run(
+      std::move(inputs), *session_, [this](const Expr& expr, size_t output, const at::Tensor& result) {
+        ++session_->layout_mismatches;
+        if (layouts_.learn(expr, output, result)) {
+          forgetPlans();
+        }
+      });
+  for (const auto& [given, copy] : updated) {
+    given.copy_(copy);
+  }
+  return outputs;
 }
 
 std::shared_ptr<GraphRunner> Executor::runnerFor(const std::vector<c10::IValue>& inputs) {
@@ -122,8 +148,6 @@ std::shared_ptr<GraphRunner> Executor::runnerFor(const std::vector<c10::IValue>&
       return cached->runner;
     }
   }
-  NVF_CHECK(inputs.size() == fusion_->inputs().size(), "the fusion takes ", fusion_->inputs().size(),
-            " inputs, not ", inputs.size());
   std::vector<InputFacts> facts;
   facts.reserve(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -181,19 +205,20 @@ std::shared_ptr<const Runtime> Executor::runtimeFor(const SizeBindings& sizes,
 
 std::shared_ptr<const Runtime> Executor::build(const SizeBindings& sizes,
                                                const std::vector<c10::IValue>& inputs) {
-  const auto report = [&](const std::string& error) {
+  const auto report = [&](const std::string& error, bool fatal) {
     if (observer_.on_failure && !error.empty()) {
-      observer_.on_failure(error, inputs);
+      observer_.on_failure(error, inputs, fatal);
     }
   };
   std::shared_ptr<const Runtime> runtime;
   try {
     runtime = std::make_shared<const Runtime>(*fusion_, binder_, sizes, layouts_, options_, *session_);
   } catch (const InternalError& error) {
-    report(error.what());
+    ++session_->compiler_failures;
+    report(error.what(), /*fatal=*/true);
     throw;
   }
-  report(runtime->failure());
+  report(runtime->failure(), /*fatal=*/false);
   if (observer_.on_build) {
     observer_.on_build(LaunchPlan(runtime, sizes));
   }

@@ -15,8 +15,10 @@ namespace nvf {
 // Either may be empty, and either may throw.
 struct ExecutorObserver {
   std::function<void(const LaunchPlan&)> on_build;
-  // The compiler failed on these inputs. Afterwards a strict executor throws, and any other uses ATen.
-  std::function<void(const std::string& error, const std::vector<c10::IValue>& inputs)> on_failure;
+  // The compiler failed on these inputs. Afterwards the executor throws if that is `fatal`, and else uses
+  // ATen.
+  std::function<void(const std::string& error, const std::vector<c10::IValue>& inputs, bool fatal)>
+      on_failure;
 };
 
 class Executor {

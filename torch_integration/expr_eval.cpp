@@ -55,8 +55,7 @@ class Evaluator {
     Tensors operands;
     for (size_t i = 0; i < inputs_.size(); ++i) {
       const bool is_number = !inputs_[i].isTensor() || expr_.tensorInput(i)->declared.on_host;
-      const DataType wide =
-          pointwise.op->name == "where" && i == 0 ? DataType::Bool : widened(pointwise.operand_type);
+      const DataType wide = widened(pointwise.typeOfOperand(i));
       const bool keeps_precision = wide == DataType::Bool || (is_number && pointwise.op->wide_scalars);
       operands.push_back(operand(i, keeps_precision ? wide : pointwise.operand_type).to(toScalarType(wide)));
     }

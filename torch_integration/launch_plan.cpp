@@ -75,8 +75,10 @@ class LaunchPlan::Run {
   void execute(const SizedStep& sized) {
     const Step& step = *sized.step;
     if (step.kind == Step::Kind::View) {
+      const at::Tensor& base = slot(step.view.base).toTensor();
+      const auto& [sizes, strides] = sized.outputs[0];
       slot(step.segment.region.outputs[0]) =
-          viewOf(slot(step.view.base).toTensor(), sized.outputs[0], sized.offset);
+          viewOf(base, sized.offset * base.element_size(), sizes, strides, base.scalar_type());
     } else {
       compute(sized);
     }

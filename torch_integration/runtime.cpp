@@ -6,6 +6,7 @@
 #include "codegen/lower.h"
 #include "errors.h"
 #include "passes/passes.h"
+#include "scheduler/cost_model.h"
 #include "segmenter/roots.h"
 
 namespace nvf {
@@ -28,10 +29,10 @@ Runtime::Runtime(const Fusion& fusion, const InputBinder& binder, const SizeBind
     try {
       generate(oracle, session);
     } catch (const InternalError& error) {
-      ++session.compiler_failures;
       if (options.strict) {
         throw;
       }
+      ++session.compiler_failures;
       plan_layouts();
       evaluateEachExpr("the compiler failed");
       failure_ = error.what();
@@ -126,9 +127,8 @@ void Runtime::chooseDirections(const SizeOracle& oracle) {
   for (Step& step : steps_) {
     const Region& region = step.segment.region;
     if (step.kind == Step::Kind::Kernels && step.lowered.kernels[0].reversible && !region.inputs.empty()) {
-      const TensorView* largest = std::ranges::max(region.inputs, {}, [&](const TensorView* input) {
-        return oracle.estimate(input->numel()) * sizeOf(input->dtype());
-      });
+      const TensorView* largest = std::ranges::max(
+          region.inputs, {}, [&](const TensorView* input) { return bytesOf(*input, oracle); });
       step.backwards = !touched_backwards[largest->storageOwner()];
     }
     for (const auto* tensors : {&region.inputs, &region.outputs}) {

@@ -18,7 +18,7 @@ struct ExecutorOptions {
   Target target = Target::Cuda;
   at::Device device = at::Device(at::kCUDA, 0);
   SchedulerOptions scheduler;  // On a GPU, the device's properties are the real ones instead.
-  bool strict = false;         // A failure of the compiler is thrown, not answered with ATen.
+  bool strict = false;         // A failure of the compiler is thrown, even where ATen could stand in.
   CudaGraphs cuda_graphs = CudaGraphs::WhereTheyPay;
   std::function<void()> discard_python_error;  // After an op has failed, and that was answered.
 };

@@ -62,11 +62,12 @@ at::Tensor allocate(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarTy
   return at::detail::empty_strided_generic(sizes, strides, c10::GetAllocator(device.type()), keys, type);
 }
 
-at::Tensor viewOf(const at::Tensor& base, const Geometry& geometry, int64_t offset) {
+at::Tensor viewOf(const at::Tensor& base, int64_t offset_bytes, at::IntArrayRef sizes,
+                  at::IntArrayRef strides, at::ScalarType type) {
   auto view = at::detail::make_tensor<c10::TensorImpl>(c10::TensorImpl::VIEW, c10::Storage(base.storage()),
-                                                       base.key_set(), base.dtype());
-  view.unsafeGetTensorImpl()->set_sizes_and_strides(geometry.sizes, geometry.strides,
-                                                    base.storage_offset() + offset);
+                                                       base.key_set(), c10::scalarTypeToTypeMeta(type));
+  const int64_t start = base.storage_offset() * base.element_size() + offset_bytes;
+  view.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, start / view.element_size());
   return view;
 }
 

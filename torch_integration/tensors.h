@@ -30,6 +30,7 @@ struct Geometry {
 
 // Both go around the dispatcher, which would cost more than they do.
 at::Tensor allocate(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType type, at::Device device);
-at::Tensor viewOf(const at::Tensor& base, const Geometry& geometry, int64_t offset);
+at::Tensor viewOf(const at::Tensor& base, int64_t offset_bytes, at::IntArrayRef sizes,
+                  at::IntArrayRef strides, at::ScalarType type);
 
 }  // namespace nvf

@@ -23,8 +23,9 @@ def may_see_storage(graph: torch.fx.Graph) -> bool:
     return any("as_strided" in str(node.target) for node in graph.nodes)
 
 
-def is_built_in(op: OpOverload) -> bool:
-    return op.namespace in ("aten", "prims")
+def is_extension_op(op: object) -> bool:
+    """Whether it is a dispatcher op from outside ATen: a custom op or a collective."""
+    return isinstance(op, OpOverload) and op.namespace not in ("aten", "prims")
 
 
 def is_collective(op: object) -> bool:
@@ -72,7 +73,7 @@ def add_aten_op(
     has_side_effects = (
         impure or is_collective(op) or not tensors or torch.Tag.nondeterministic_seeded in op.tags
     )
-    is_custom = not is_built_in(op) and not is_collective(op)
+    is_custom = is_extension_op(op) and not is_collective(op)
     _C.add_aten_op(
         fusion,
         op._schema.name,

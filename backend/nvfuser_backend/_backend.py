@@ -17,9 +17,9 @@ from torch.utils._pytree import tree_leaves
 
 from ._aten_ops import is_collective
 from ._decompositions import decompositions
-from ._diagnostics import dump, logger
+from ._diagnostics import dump
 from ._direct_call import needs_no_wrappers
-from ._options import Options, resolve_options
+from ._options import resolve_options
 from ._program import Program
 from ._rewrites import (
     copy_saved_inputs,
@@ -30,34 +30,8 @@ from ._rewrites import (
     updated_inputs,
     view_updated_inputs,
 )
+from ._targets import choose_target
 from ._translator import translate
-
-
-def _cuda_device(module: GraphModule) -> torch.device | None:
-    for node in module.graph.nodes:
-        for value in tree_leaves(node.meta.get("val", node.meta.get("example_value"))):
-            if isinstance(value, torch.Tensor) and value.is_cuda:
-                return value.device
-    return None
-
-
-@functools.cache
-def _say_no_cuda() -> None:
-    logger.warning(
-        "nvfuser was given a graph with no CUDA tensor, so ATen runs it and nothing is fused. "
-        'options={"target": "emulator"} runs generated kernels on the CPU, for debugging.'
-    )
-
-
-def _choose_target(module: GraphModule, options: Options) -> tuple[str, torch.device]:
-    device = _cuda_device(module) if options.target in ("auto", "cuda") else None
-    if device is not None:
-        return "cuda", device
-    if options.target == "cuda":
-        raise ValueError('the target is "cuda", but the graph has no CUDA tensor')
-    if options.target == "auto":
-        _say_no_cuda()
-    return "emulator" if options.target == "emulator" else "aten", torch.device("cpu")
 
 
 def _has_equal_collectives(joint: GraphModule) -> bool:
@@ -114,7 +88,7 @@ def compile_graph(
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
     settings = resolve_options(mode, options)
-    target, device = _choose_target(module, settings)
+    target, device = choose_target(module, settings.target)
 
     def compile_aten_graph(phase: str, graph: GraphModule, _inputs: Sequence[Any]) -> Program:
         if phase == "forward":

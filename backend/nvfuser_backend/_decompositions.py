@@ -1,7 +1,7 @@
 """Which ops are broken into simpler ones before the graph is split into forward and backward.
 
-Only ops whose parts all have generated kernels are: the rest are faster whole. Most of the
-decompositions are PyTorch's.
+They are those whose parts have generated kernels, since the rest are faster whole; of a convolution, only the
+bias is split off. Most of the decompositions are PyTorch's.
 """
 
 import functools

@@ -62,9 +62,9 @@ def _save_reproducer(error: str, script: str) -> str:
     return f"Please report it with {_saved[hash(script)]}, which reproduces it."
 
 
-def report_failure(error: str, script: str, strict: bool) -> None:
+def report_failure(error: str, script: str, fatal: bool) -> None:
     advice = _save_reproducer(error, script)
-    if strict:
+    if fatal:
         raise _C.InternalError(f"{error}\n{advice}")
     first_line = error.splitlines()[0].removesuffix(":")
     logger.warning("nvfuser's compiler failed, and ATen will stand in: %s. %s", first_line, advice)

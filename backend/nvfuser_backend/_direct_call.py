@@ -5,11 +5,10 @@ from typing import Any
 import torch
 from torch._functorch._aot_autograd.schemas import MutationType
 from torch._guards import TracingContext
-from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import Graph, Node
 
-from ._aten_ops import is_built_in
+from ._aten_ops import is_extension_op
 
 
 def _ends(graph: Graph) -> tuple[list[Node], list[Any]]:
@@ -39,5 +38,5 @@ def needs_no_wrappers(dynamo_graph: Graph, aten_graph: Graph) -> bool:
         and not analysis.dynamic_outputs
         and analysis.grad_enabled_mutation is None
         # On the first call they check that custom ops return no aliases.
-        and all(is_built_in(x.target) for x in aten_graph.nodes if isinstance(x.target, OpOverload))
+        and not any(is_extension_op(node.target) for node in aten_graph.nodes)
     )

@@ -19,7 +19,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 aten = torch.ops.aten
 
-_MOST_TAPS = 25
+MOST_TAPS = 25
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def _axes(x: Tensor, ceil_mode: bool, *settings: int | Sequence[int]) -> list[_A
     taps, stride, padding, dilation = ([s] if isinstance(s, int) else list(s) for s in settings)
     pairs = [s * (2 // len(s)) for s in (taps, stride or taps, padding, dilation)]
     static = all(isinstance(n, int) for pair in pairs for n in pair)
-    if not static or math.prod(pairs[0]) > _MOST_TAPS or not x.is_floating_point():
+    if not static or math.prod(pairs[0]) > MOST_TAPS or not x.is_floating_point():
         return None
     axes = []
     for dim, *numbers in zip((-2, -1), *pairs, strict=True):

@@ -9,6 +9,7 @@ import sympy
 import torch
 from torch.fx import Node
 
+from ._aten_ops import is_extension_op
 from ._options import Options
 from ._symbols import expression_of
 
@@ -76,7 +77,7 @@ def _without_custom_ops(nodes: Sequence[Node], outputs: Sequence[Node]) -> tuple
     foreign: dict[Node, None] = {}
     for node in nodes:
         picks_result = node.target is operator.getitem and node.args[0] in foreign
-        if picks_result or getattr(node.target, "namespace", "aten") not in ("aten", "prims"):
+        if picks_result or is_extension_op(node.target):
             foreign[node] = None
     wanted = dict.fromkeys([*outputs, *(x for node in foreign for x in node.all_input_nodes)])
     kept = [node for node in nodes if node not in foreign]

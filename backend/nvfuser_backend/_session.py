@@ -22,7 +22,7 @@ def make_executor(
         fusion,
         SESSION,
         _diagnostics.dump_runtime,
-        lambda error, inputs: _diagnostics.report_failure(error, reproducer(inputs), options.strict),
+        lambda error, inputs, fatal: _diagnostics.report_failure(error, reproducer(inputs), fatal),
         target=_C.Target.__members__[target],
         device=device,
         strict=options.strict,

@@ -11,7 +11,7 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import map_aggregate, map_arg
 from torch.utils._pytree import tree_leaves
 
-from ._aten_ops import is_built_in, may_see_storage
+from ._aten_ops import is_extension_op, may_see_storage
 from ._fusion_builder import FusionBuilder, NeedsPythonError
 from ._options import Options
 from ._program import FusionStep, Program, PythonStep, Slot
@@ -25,9 +25,7 @@ def _has_tensors(node: Node) -> bool:
 
 def _may_have_effects(node: Node) -> bool:
     """Even with no tensor in sight, as when it records an event or saves the generator's state."""
-    if isinstance(node.target, torch._ops.HigherOrderOperator):
-        return True
-    return isinstance(node.target, torch._ops.OpOverload) and not is_built_in(node.target)
+    return isinstance(node.target, torch._ops.HigherOrderOperator) or is_extension_op(node.target)
 
 
 class _Translator:

@@ -44,14 +44,6 @@ Sym TensorView::span() const {
   return last + 1;
 }
 
-Axes TensorView::allocationDomain() const {
-  Axes ordered;
-  for (const int dim : layout.descriptor.memoryOrder()) {
-    ordered.push_back(axes()[dim]);
-  }
-  return ordered;
-}
-
 std::vector<TensorView*> Expr::tensorInputs() const {
   std::vector<TensorView*> tensors;
   tensors.reserve(inputs_.size());

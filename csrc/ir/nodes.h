@@ -86,8 +86,6 @@ class TensorView final : public Val {
   const TensorView* storageOwner() const;
   // In elements, from the first to past the last. Needs a layout.
   Sym span() const;
-  // The logical axes in memory order, outermost first. Needs a layout.
-  Axes allocationDomain() const;
 
   // Resizes an axis of the loop domain.
   void resize(int axis, const Sym& left, const Sym& right, std::optional<IterType> type = std::nullopt) {

@@ -13,9 +13,6 @@ TensorView* permute(TensorView* x, const std::vector<int64_t>& order);
 // One extent may be -1.
 TensorView* reshape(TensorView* x, Shape shape);
 TensorView* unsqueeze(TensorView* x, int64_t axis);
-// An extent of -1 keeps the input's.
-TensorView* expand(TensorView* x, const Shape& shape);
-TensorView* expandAs(TensorView* x, const Axes& axes);
 TensorView* flip(TensorView* x, int64_t axis);
 
 // The `length` elements at start, start + step, ...
@@ -34,9 +31,5 @@ TensorView* cat(const std::vector<TensorView*>& pieces, int64_t axis);
 TensorView* sliceScatter(TensorView* base, TensorView* source, int64_t axis, const Sym& start,
                          const Sym& step = 1);
 TensorView* selectScatter(TensorView* base, TensorView* source, int64_t axis, const Sym& index);
-
-IterDomain* broadcastAxis(IterDomain* a, IterDomain* b, std::string_view op);
-// The axes of operands broadcast against each other. They belong to no tensor.
-Axes broadcastAxes(const std::vector<TensorView*>& operands, std::string_view op);
 
 }  // namespace nvf

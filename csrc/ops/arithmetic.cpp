@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "errors.h"
-#include "ops/alias.h"
+#include "ops/broadcast.h"
 #include "ops/type_promotion.h"
 
 namespace nvf {
@@ -64,10 +64,9 @@ TensorView* pointwise(std::string_view name, std::vector<Val*> operands,
   }
   NVF_CHECK(!tensors.empty(), name, ": at least one operand must be a tensor");
 
-  const size_t conditions = name == "where" ? 1 : 0;
-  NVF_CHECK(conditions == 0 || operands[0]->dtype() == DataType::Bool, "where: the condition is ",
+  NVF_CHECK(op.conditions == 0 || operands[0]->dtype() == DataType::Bool, name, ": the condition is ",
             operands[0]->dtype());
-  DataType dtype = operand_type ? *operand_type : resultType(std::span(operands).subspan(conditions));
+  DataType dtype = operand_type ? *operand_type : resultType(std::span(operands).subspan(op.conditions));
   if (op.promotion == Promotion::Logical) {
     dtype = DataType::Bool;
   } else if (op.promotion == Promotion::Floating && !isFloating(dtype)) {
@@ -82,7 +81,7 @@ TensorView* pointwise(std::string_view name, std::vector<Val*> operands,
   const Axes axes = broadcastAxes(tensors, name);
   for (size_t i = 0; i < operands.size(); ++i) {
     if (TensorView* tensor = operands[i]->asTensor(); tensor != nullptr && !tensor->declared.on_host) {
-      operands[i] = expandAs(i < conditions ? tensor : cast(tensor, dtype), axes);
+      operands[i] = expandAs(i < op.conditions ? tensor : cast(tensor, dtype), axes);
     }
   }
   Fusion& fusion = tensors[0]->fusion();

@@ -6,6 +6,7 @@
 #include "errors.h"
 #include "ops/alias.h"
 #include "ops/arithmetic.h"
+#include "ops/broadcast.h"
 #include "ops/factories.h"
 
 namespace nvf {

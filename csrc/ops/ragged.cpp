@@ -5,7 +5,7 @@
 #include "ops/alias.h"
 #include "ops/arithmetic.h"
 #include "ops/factories.h"
-#include "ops/reductions.h"
+#include "ops/scans.h"
 
 namespace nvf {
 namespace {
@@ -62,9 +62,9 @@ TensorView* nest(TensorView* data, TensorView* extents, TensorView* offsets, int
   Axes root = mirror(data->axes());
   root[axis] = IterDomain::create(fusion, data->shape()[axis], IterType::Iteration);  // Even of extent 1.
   const auto [component, ragged] = RaggedIterDomain::partition(root[axis], extents, offsets);
-  Axes logical = root;
-  logical[axis] = ragged;
-  logical.insert(logical.begin() + axis, component);
+  Axes logical(root.begin(), root.begin() + axis);
+  logical.insert(logical.end(), {component, ragged});
+  logical.insert(logical.end(), root.begin() + axis + 1, root.end());
   return fusion.addExpr(Nest{axis}, {data, offsets},
                         {fusion.makeTensor(data->dtype(), TensorDomain(root, logical))});
 }
@@ -139,10 +139,15 @@ TensorView* unpadComponents(TensorView* padded, TensorView* offsets, int axis, c
   Fusion& fusion = padded->fusion();
   fusion.require(padded->shape()[axis] + 1 - offsets->numel(), {0, 0},
                  "a padded tensor does not have one row for each component");
+  return fusion.addExpr(Unnest{axis}, {padded, offsets},
+                        {fusion.makeTensor(padded->dtype(), unpaddedShape(padded, axis, total))});
+}
+
+Shape unpaddedShape(const TensorView* padded, int axis, const Sym& total) {
   Shape shape = padded->shape();
   shape[axis] = total;
   shape.erase(shape.begin() + axis + 1);
-  return fusion.addExpr(Unnest{axis}, {padded, offsets}, {fusion.makeTensor(padded->dtype(), shape)});
+  return shape;
 }
 
 TensorView* extentsBetween(TensorView* offsets) {

@@ -24,6 +24,7 @@ TensorView* fromPadded(TensorView* padded, const TensorView* like);
 // Both again, between tensors that have no ragged axis.
 TensorView* padComponents(TensorView* data, TensorView* offsets, int axis, const Sym& length, Scalar* fill);
 TensorView* unpadComponents(TensorView* padded, TensorView* offsets, int axis, const Sym& total);
+Shape unpaddedShape(const TensorView* padded, int axis, const Sym& total);
 
 // The differences of neighbouring offsets.
 TensorView* extentsBetween(TensorView* offsets);

@@ -8,15 +8,12 @@
 #include "ops/alias.h"
 #include "ops/arithmetic.h"
 #include "ops/ragged.h"
+#include "ops/type_promotion.h"
 
 namespace nvf {
 namespace {
 
 using Kind = Reduce::Kind;
-
-DataType accumulatorFor(DataType dtype) {
-  return dtype < DataType::Int32 ? DataType::Int32 : widened(dtype);
-}
 
 // One reduction from its arguments to its results.
 class ReductionBuilder {
@@ -68,7 +65,7 @@ class ReductionBuilder {
       const Sym& longest = x_->shape()[*raggedAxis(x_->axes())];
       return reduce(kind, toPadded(cast(cast(x_, dtype), accumulatorFor(dtype)), longest, nullptr), axes_);
     }
-    if (kind != Kind::Sum && kind != Kind::Product && kind != Kind::Welford) {
+    if (kind == Kind::Max || kind == Kind::Min || Reduce::givesPosition(kind)) {
       x_->fusion().require(count_, {.min = 1}, concat(op_, ": cannot reduce over a dimension of size 0"));
     }
     return reduce(kind, cast(cast(x_, dtype), accumulatorFor(dtype)), axes_);
@@ -101,22 +98,6 @@ TensorView* fold(Kind kind, const ReductionBuilder& builder, DataType dtype) {
 TensorPair extreme(Kind kind, const ReductionBuilder& builder, DataType dtype) {
   const std::vector<TensorView*> results = builder.run(kind, dtype);
   return {builder.finish(results[0], dtype), builder.finish(results[1], DataType::Int64)};
-}
-
-DataType sumType(const TensorView* x, std::optional<DataType> dtype) {
-  return dtype.value_or(isFloating(x->dtype()) ? x->dtype() : DataType::Int64);
-}
-
-TensorView* scan(Kind kind, TensorView* x, int64_t dim, DataType dtype) {
-  const char* op = kind == Kind::Sum ? "cumsum" : "cumprod";
-  NVF_CHECK(x->dtype() != DataType::Opaque, op, " is not defined for this dtype");
-  const int axis = wrapAxis(dim, std::max(x->rank(), 1), op);
-  if (x->rank() == 0) {
-    return copy(x, dtype);
-  }
-  TensorView* terms = cast(cast(x, dtype), accumulatorFor(dtype));
-  TensorView* totals = x->fusion().makeTensor(terms->dtype(), TensorDomain(mirror(x->axes())));
-  return cast(x->fusion().addExpr(Scan{kind, axis}, {terms}, {totals}), dtype);
 }
 
 }  // namespace
@@ -156,14 +137,6 @@ TensorView* softmax(TensorView* x, int64_t dim) {
   const std::vector<TensorView*> sums = builder.run(Kind::SoftmaxSums, wide);
   TensorView* weights = pointwise("exp", {sub(cast(x, wide), builder.finish(sums[0], wide))});
   return cast(mul(weights, pointwise("reciprocal", {builder.finish(sums[1], wide)})), x->dtype());
-}
-
-TensorView* cumsum(TensorView* x, int64_t dim, std::optional<DataType> dtype) {
-  return scan(Kind::Sum, x, dim, sumType(x, dtype));
-}
-
-TensorView* cumprod(TensorView* x, int64_t dim, std::optional<DataType> dtype) {
-  return scan(Kind::Product, x, dim, sumType(x, dtype));
 }
 
 TensorView* amax(TensorView* x, const Dims& dims, bool keepdim) {

@@ -26,8 +26,6 @@ TensorPair maxWithIndex(TensorView* x, const Dims& dims, bool keepdim = false);
 TensorPair minWithIndex(TensorView* x, const Dims& dims, bool keepdim = false);
 
 TensorView* softmax(TensorView* x, int64_t dim);
-TensorView* cumsum(TensorView* x, int64_t dim, std::optional<DataType> dtype = std::nullopt);
-TensorView* cumprod(TensorView* x, int64_t dim, std::optional<DataType> dtype = std::nullopt);
 
 // The bare expression, for passes: `axes` ascend, and `x` has a type of at least 32 bits.
 std::vector<TensorView*> reduce(Reduce::Kind kind, TensorView* x, const std::vector<int>& axes);

@@ -38,4 +38,12 @@ DataType resultType(std::span<Val* const> operands) {
   return result;
 }
 
+DataType accumulatorFor(DataType dtype) {
+  return dtype < DataType::Int32 ? DataType::Int32 : widened(dtype);
+}
+
+DataType sumType(const TensorView* x, std::optional<DataType> dtype) {
+  return dtype.value_or(isFloating(x->dtype()) ? x->dtype() : DataType::Int64);
+}
+
 }  // namespace nvf

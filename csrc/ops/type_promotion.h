@@ -13,4 +13,9 @@ DataType promoteTypes(DataType a, DataType b);
 // is of a higher category: bool, integer, floating. A floating number counts as float32.
 DataType resultType(std::span<Val* const> operands);
 
+// The type that values of `dtype` are reduced in.
+DataType accumulatorFor(DataType dtype);
+// Of a sum or a product of `x`, unless the caller names one.
+DataType sumType(const TensorView* x, std::optional<DataType> dtype);
+
 }  // namespace nvf

@@ -8,8 +8,10 @@
 #include "ir/rewriter.h"
 #include "ops/alias.h"
 #include "ops/arithmetic.h"
+#include "ops/broadcast.h"
 #include "ops/factories.h"
 #include "ops/indexing.h"
+#include "ops/ragged.h"
 #include "ops/reductions.h"
 #include "passes/matching.h"
 #include "passes/passes.h"
@@ -49,13 +51,6 @@ class Flattener {
   }
 
  private:
-  Shape flatShape(const TensorView* padded, int axis) const {
-    Shape shape = padded->shape();
-    shape[axis] = total_;
-    shape.erase(shape.begin() + axis + 1);
-    return shape;
-  }
-
   // Null if the op mixes elements of different components or positions.
   TensorView* throughDefinition(const Expr& expr, TensorView* padded, int axis) {
     if (const auto* nest = expr.as<Nest>()) {
@@ -72,7 +67,7 @@ class Flattener {
       }
       Fusion& fusion = padded->fusion();
       return fusion.addExpr(expr.op(), operands,
-                            {fusion.makeTensor(padded->dtype(), flatShape(padded, axis))});
+                            {fusion.makeTensor(padded->dtype(), unpaddedShape(padded, axis, total_))});
     }
     return expr.is<Expand>()    ? throughExpand(expr.tensorInput(), padded, axis)
            : expr.is<Reshape>() ? throughReshape(expr.tensorInput(), padded, axis)
@@ -85,12 +80,13 @@ class Flattener {
     shape.insert(shape.begin(), padded->rank() - source->rank(), 1);
     if (shape[axis + 1] != 1) {
       const bool whole = shape[axis] == padded->shape()[axis];
-      return whole ? expand(flat(reshape(source, shape), axis), flatShape(padded, axis)) : nullptr;
+      return whole ? expand(flat(reshape(source, shape), axis), unpaddedShape(padded, axis, total_))
+                   : nullptr;
     }
     shape.erase(shape.begin() + axis + 1);
     TensorView* values = reshape(source, shape);
     return expand(shape[axis] == 1 ? values : indexSelect(values, axis, tables_.components(total_)),
-                  flatShape(padded, axis));
+                  unpaddedShape(padded, axis, total_));
   }
 
   TensorView* throughReshape(TensorView* source, const TensorView* padded, int axis) {
@@ -99,7 +95,7 @@ class Flattener {
     for (int dim = 0; dim + 1 < source->rank(); ++dim) {
       if (from[dim] == to[axis] && from[dim + 1] == to[axis + 1] &&
           product(from.first(dim)) == product(to.first(axis))) {
-        return reshape(flat(source, dim), flatShape(padded, axis));
+        return reshape(flat(source, dim), unpaddedShape(padded, axis, total_));
       }
     }
     return nullptr;

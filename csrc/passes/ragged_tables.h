@@ -1,4 +1,4 @@
-// What the lowering of ragged ops derives from one vector of offsets, on the device and once each.
+// What the lowering of ragged ops derives from one vector of offsets, all on the device.
 #pragma once
 
 #include <map>

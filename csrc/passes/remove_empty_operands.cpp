@@ -17,7 +17,7 @@ std::vector<TensorView*> filledWith(const Expr& old, Scalar* value) {
   return outputs;
 }
 
-// Only these three accept an empty input; the builders refuse the rest.
+// The builders refuse the extremes of nothing, and nobody reads an empty softmax's sums.
 double resultOfNothing(Reduce::Kind kind) {
   return kind == Reduce::Kind::Sum       ? 0
          : kind == Reduce::Kind::Product ? 1

@@ -1,6 +1,7 @@
 // Index maps and view strides, against arrays that are moved an element at a time.
 #include "interpreter.h"
 #include "ops/alias.h"
+#include "ops/broadcast.h"
 
 namespace nvf::reference {
 namespace {

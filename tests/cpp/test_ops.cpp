@@ -3,6 +3,7 @@
 #include "ir/printer.h"
 #include "ops/alias.h"
 #include "ops/arithmetic.h"
+#include "ops/broadcast.h"
 #include "ops/indexing.h"
 #include "ops/reductions.h"
 #include "ops/type_promotion.h"

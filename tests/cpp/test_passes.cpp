@@ -2,6 +2,7 @@
 #include "interpreter.h"
 #include "ops/alias.h"
 #include "ops/arithmetic.h"
+#include "ops/broadcast.h"
 #include "ops/indexing.h"
 #include "ops/reductions.h"
 #include "passes/passes.h"

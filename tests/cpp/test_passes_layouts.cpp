@@ -96,7 +96,7 @@ TEST_F(LayoutsTest, AStrideWithAGapIsAValueOfItsOwn) {
   TensorView* y = plan(copy(input({4, s0})), {{{4, 6}, {1, 8}}});
   EXPECT_EQ(planned->inputs()[0]->asTensor()->layout.strides, (Shape{1, InputBinder(fusion).stride(0, 1)}));
   EXPECT_EQ(y->layout.strides, (Shape{1, 4}));
-  EXPECT_EQ(y->allocationDomain(), (Axes{y->axes()[1], y->axes()[0]}));
+  EXPECT_EQ(y->layout.descriptor.memoryOrder(), (std::vector{1, 0}));
   EXPECT_TRUE(reusable({{{4, 7}, {1, 11}}}));
   EXPECT_FALSE(reusable({{{4, 7}, {2, 11}}}));
 }

@@ -1,5 +1,7 @@
 """Includes point one way, and the compiler knows neither torch nor Python."""
 
+import collections
+import graphlib
 import re
 from pathlib import Path
 
@@ -15,6 +17,9 @@ OUTSIDE = {
     r"pybind11/|Python\.h|torch/": "torch_integration/python/",
     r"ATen/|c10/": "torch_integration/",
 }
+SOURCES = [path for top in ("csrc", "torch_integration") for path in (ROOT / top).rglob("*.*")]
+# A fusion owns its nodes, and they make more through it, so these count as one module.
+IR_NODES = ["ir/fusion", "ir/nodes", "ir/tensor_domain", "ir/iter_domain", "ir/ragged_iter_domain"]
 
 
 def layer_of(path):
@@ -35,16 +40,31 @@ def complaint(path, line):
 
 
 def test_includes_point_one_way():
-    sources = [path for top in ("csrc", "torch_integration") for path in (ROOT / top).rglob("*.*")]
     folders = {path.name for path in (ROOT / "csrc").iterdir() if path.is_dir()}
     assert folders == {"device", *COMPILER}
     complaints = [
         f"{path}: {line}: {why}"
-        for path in sources
+        for path in SOURCES
         for line in path.read_text().splitlines()
         if (why := complaint(str(path.relative_to(ROOT)), line))
     ]
     assert complaints == []
+
+
+def module_of(path):
+    name = str(Path(path).with_suffix("")).removeprefix("csrc/")
+    return IR_NODES[0] if name in IR_NODES else name
+
+
+def test_no_modules_include_each_other():
+    included = collections.defaultdict(set)
+    for path in SOURCES:
+        module = module_of(path.relative_to(ROOT))
+        included[module] |= set(map(module_of, re.findall(r'#include "(.*\.h)"', path.read_text()))) - {
+            module
+        }
+    order = list(graphlib.TopologicalSorter(included).static_order())  # A cycle raises.
+    assert order.index("ir/fusion") < order.index("ops/broadcast") < order.index("ops/alias")
 
 
 @pytest.mark.parametrize(

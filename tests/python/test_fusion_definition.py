@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from nvfuser_backend import FusionDefinition, compute_tensor_descriptor, explain
+from nvfuser_backend import FusionDefinition, _targets, compute_tensor_descriptor, explain
 from support import DEVICE, assert_same, counting, kernels, quarters, randint, randn
 
 T, N = True, None
@@ -111,6 +111,23 @@ def test_ops_mean_what_they_do_in_torch(family):
 
     results = dict(zip(AS_IN_TORCH[family], rebuilt(fd).execute([*tensors.values()]), strict=True))
     assert_same(results, {call: eval(f"ops.{call}", {"ops": torch, **tensors}) for call in results})
+
+
+@pytest.mark.parametrize("declared", [[-1, -1], [3, 0]])
+def test_a_softmax_over_nothing_is_empty(declared):
+    fd = FusionDefinition()
+    fd.add_output(fd.ops.softmax(fd.define_tensor(declared), 1))
+    x = randn(3, 0)
+    assert_same(fd.execute([x]), [x.softmax(1)])
+
+
+def test_cpu_tensors_run_through_aten_by_default_and_that_is_said(caplog):
+    _targets._say_no_cuda.cache_clear()
+    fd = FusionDefinition(options={"target": "auto"})
+    fd.add_output(fd.ops.neg(fd.define_tensor([4])))
+    x = randn(4, device="cpu")
+    assert_same(fd.execute([x]), [-x])
+    assert "no CUDA tensor" in caplog.text
 
 
 def test_the_other_ops_with_symbolic_sizes():

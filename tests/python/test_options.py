@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from nvfuser_backend import _backend, explain
+from nvfuser_backend import _targets, explain
 from support import assert_same, check, compiled, counting, kernels, randn, reporting
 
 
@@ -72,7 +72,7 @@ def test_the_aten_target_generates_nothing():
 
 
 def test_cpu_tensors_run_through_aten_by_default_and_that_is_said_once(caplog):
-    _backend._say_no_cuda.cache_clear()
+    _targets._say_no_cuda.cache_clear()
     for shape in [(3, 8), (2, 3, 8)]:
         x = randn(*shape, device="cpu")
         check(program, x, options={"target": "auto"}, aten=["add", "relu", "sum"], kernels_are=[])

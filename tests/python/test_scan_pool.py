@@ -80,4 +80,5 @@ def test_pooling_at_dynamic_sizes():
 
 
 def test_large_windows_stay_with_aten():
-    check(lambda x: F.avg_pool2d(x, 7), randn(2, 4, 7, 14), kernels_are=[], aten=["avg_pool2d"])
+    report = check(lambda x: F.avg_pool2d(x, 7), randn(2, 4, 7, 14), kernels_are=[], aten=["avg_pool2d"])
+    assert "at most 25 elements" in report.segments[0].reason

@@ -23,12 +23,17 @@ def test_an_update_is_one_kernel_that_writes_in_place():
     assert x._version > version
 
 
-@pytest.mark.xfail(raises=AssertionError, reason="the executor updates a copy of a negated view")
-def test_an_update_of_a_negated_view_reaches_its_storage():
-    x = torch.complex(quarters(4), quarters(4)).conj().imag
-    expected = x + 1
-    compiled(lambda x: x.add_(1))(x)
-    torch.testing.assert_close(x, expected)
+@pytest.mark.parametrize("view", [lambda z: z.conj().imag, torch._neg_view, torch.conj])
+@pytest.mark.parametrize("options", [{}, {"target": "aten"}])
+def test_an_update_of_a_lazily_negated_view_reaches_its_storage(view, options):
+    def update(x):
+        return x.add_(1) * 2, x[1:]
+
+    expected = torch.complex(quarters(4), quarters(4))
+    whole, function = expected.clone(), compiled(update, **options)
+    for _ in range(4):  # Often enough to be captured.
+        torch.testing.assert_close(function(view(whole)), update(view(expected)))
+        assert_same(whole, expected)
 
 
 def test_an_update_of_a_view_leaves_the_rest_of_its_storage():

@@ -135,7 +135,7 @@ void bindExecution(py::module_& module) {
            }),
            py::arg("fusion"), py::arg("session"), py::arg("on_build"), py::arg("on_failure"), py::kw_only(),
            py::arg("target"), py::arg("device"), py::arg("strict"), py::arg("fuse_resize_with_index"),
-           py::arg("tiny_device"), py::arg("cuda_graphs") = py::none())
+           py::arg("tiny_device"), py::arg("cuda_graphs"))
       .def("run", &runExecutor)
       .def("latest_plan", &Executor::latestPlan);
 }

@@ -1,7 +1,6 @@
 #include <pybind11/stl.h>
 
-#include "errors.h"
-#include "ir/printer.h"
+#include "ir/fusion.h"
 #include "ir/ragged_iter_domain.h"
 #include "torch_integration/python/bindings.h"
 
@@ -69,11 +68,9 @@ void bindFusion(py::module_& module) {
       .def("add_input", &Fusion::addInput)
       .def("add_output", &Fusion::addOutput)
       .def("add_update", &Fusion::addUpdate)
-      .def("set_origin",
-           [](Fusion& fusion, std::string name, std::string line) {
-             fusion.setOrigin(std::make_shared<const Origin>(Origin{std::move(name), std::move(line)}));
-           })
-      .def("__str__", [](const Fusion& fusion) { return concat(fusion); });
+      .def("set_origin", [](Fusion& fusion, std::string name, std::string line) {
+        fusion.setOrigin(std::make_shared<const Origin>(Origin{std::move(name), std::move(line)}));
+      });
 }
 
 }  // namespace
@@ -87,11 +84,6 @@ void bindIr(py::module_& module) {
                const TensorDescriptor descriptor = computeTensorDescriptor(sizes, strides);
                return std::pair(descriptor.contiguity, descriptor.stride_order);
              });
-  module.def("require_layout", [](TensorView& tensor, std::vector<std::optional<bool>> contiguity,
-                                  std::vector<int64_t> stride_order) {
-    tensor.declared.required =
-        normalizeDescriptor({std::move(contiguity), std::move(stride_order)}, tensor.rank());
-  });
 }
 
 }  // namespace nvf

@@ -4,10 +4,12 @@
 
 #include "ops/alias.h"
 #include "ops/arithmetic.h"
+#include "ops/broadcast.h"
 #include "ops/factories.h"
 #include "ops/indexing.h"
 #include "ops/ragged.h"
 #include "ops/reductions.h"
+#include "ops/scans.h"
 #include "torch_integration/python/bindings.h"
 
 namespace nvf {
@@ -27,6 +29,11 @@ void bindOps(pybind11::module_& module) {
   def("cast", &cast);
   def("copy", &copy);
 
+  def("tensor_input", [](Fusion& fusion, const Shape& shape, DataType dtype,
+                         std::vector<std::optional<bool>> contiguity, std::vector<int64_t> stride_order) {
+    return tensorInput(fusion, shape, dtype,
+                       TensorDescriptor{std::move(contiguity), std::move(stride_order)});
+  });
   def("full", &full);
   def("iota", pybind11::overload_cast<const Sym&, Scalar*, Scalar*, DataType>(&iota));
   def("random", [](Fusion& fusion, const Shape& shape, bool normal, DataType dtype) {

@@ -15,7 +15,7 @@ Tensor = _C.TensorView
 _MOST_CAT_PIECES = 16
 
 
-@converts(aten.alias, aten.detach, aten.lift_fresh, prims.view_of)
+@converts(aten.alias, aten.lift_fresh, prims.view_of)
 def _same(_call: Call, x: Tensor) -> Tensor:
     return x
 
@@ -51,12 +51,9 @@ def _permute(_call: Call, x: Tensor, order: Sequence[int]) -> Tensor:
     return _C.permute(x, order)
 
 
-@converts(aten.t, aten.transpose.int)
-def _transpose(_call: Call, x: Tensor, first: int = 0, second: int = -1) -> Tensor:
-    order = list(range(len(x.shape)))
-    if order:
-        order[first], order[second] = order[second], order[first]
-    return _C.permute(x, order)
+@converts(aten.t)
+def _transpose(_call: Call, x: Tensor) -> Tensor:
+    return _C.permute(x, list(reversed(range(len(x.shape)))))
 
 
 def _start(x: Tensor, dim: int, start: Any) -> _C.Sym:

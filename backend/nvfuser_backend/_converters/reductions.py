@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from .._extension import _C
+from .._pooling import MOST_TAPS, POOLING
 from .registry import Call, NotGeneratedError, converts, converts_several
 
 aten, prims = torch.ops.aten, torch.ops.prims
@@ -98,3 +99,8 @@ def _var(call: Call, *args: Any, **kwargs: Any) -> Tensor:
 @converts(prims.var)
 def _prims_var(call: Call, x: Tensor, dims: Dims, correction: Any = 1, output_dtype: Any = None) -> Tensor:
     return _var_mean(call, x, dims, correction=correction)[0]
+
+
+@converts(*POOLING)
+def _pool_that_was_left_whole(*_args: Any, **_kwargs: Any) -> Tensor:
+    raise NotGeneratedError(f"kernels pool only floats, in fixed windows of at most {MOST_TAPS} elements")

@@ -11,6 +11,7 @@ from .._options import resolve_options
 from .._program import FusionStep, Program
 from .._reproducer import PRELUDE, Reproducer, strict_options
 from .._session import make_executor
+from .._targets import resolve_auto
 from .jagged import add_outputs, assemble_outputs, build_jagged_input, execution_as_code, flatten_inputs
 from .operators import Operators, checked_tensor
 from .recording import Recording, Tensor
@@ -38,12 +39,9 @@ def _build_input(
 ) -> _C.TensorView:
     if min(shape, default=0) < _SYMBOLIC:
         raise _C.UserError(f"the shape {shape} has an extent below -1, which stands for a symbolic one")
-    tensor = fusion.make_tensor(dtype, [fusion.make_size(0) if x == _SYMBOLIC else x for x in shape])
-    _C.require_layout(
-        tensor, [contiguity] * len(shape) if isinstance(contiguity, bool) else contiguity, stride_order
-    )
-    fusion.add_input(tensor)
-    return tensor
+    extents = [fusion.make_size(0) if x == _SYMBOLIC else x for x in shape]
+    flags = [contiguity] * len(shape) if isinstance(contiguity, bool) else contiguity
+    return _C.tensor_input(fusion, extents, dtype, flags, stride_order)
 
 
 class FusionDefinition:
@@ -133,9 +131,7 @@ class FusionDefinition:
         return assemble_outputs(ragged_dims, iter(program(flat)))
 
     def _build_program(self, device: torch.device, inputs: int) -> tuple[Program, list[int | None]]:
-        target = self._options.target
-        if target == "auto":
-            target = "cuda" if device.type == "cuda" else "aten"
+        target = resolve_auto(self._options.target, device.type == "cuda")
         replay = self._recording.build()
         ragged_dims, outputs = add_outputs(replay, self._recording.outputs)
         executor = make_executor(replay.fusion, target, device, self._options, self._reproducer(target))

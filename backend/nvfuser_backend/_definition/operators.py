@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -80,72 +80,9 @@ class Operators:
     def _reduce(self, name: str, build: Callable[..., Any], x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
         return self._add(name, build, checked_tensor(x), _dims(dim), bool(keepdim))
 
-    abs = _unary("abs")
-    acos = _unary("acos")
-    acosh = _unary("acosh")
-    asin = _unary("asin")
-    asinh = _unary("asinh")
-    atan = _unary("atan")
-    atanh = _unary("atanh")
-    bitwise_not = _unary("bitwise_not")
-    ceil = _unary("ceil")
-    cos = _unary("cos")
-    cosh = _unary("cosh")
-    erf = _unary("erf")
-    erfc = _unary("erfc")
-    erfinv = _unary("erfinv")
-    exp = _unary("exp")
-    exp2 = _unary("exp2")
-    expm1 = _unary("expm1")
-    floor = _unary("floor")
-    isnan = _unary("isnan")
-    lgamma = _unary("lgamma")
-    log = _unary("log")
-    log10 = _unary("log10")
-    log1p = _unary("log1p")
-    log2 = _unary("log2")
-    logical_not = _unary("logical_not")
-    neg = _unary("neg")
-    reciprocal = _unary("reciprocal")
-    round = _unary("round")
-    rsqrt = _unary("rsqrt")
-    sigmoid = _unary("sigmoid")
-    sign = _unary("sign")
-    signbit = _unary("signbit")
-    sin = _unary("sin")
-    sinh = _unary("sinh")
-    sqrt = _unary("sqrt")
-    tan = _unary("tan")
-    tanh = _unary("tanh")
-    trunc = _unary("trunc")
+    if TYPE_CHECKING:  # _add_pointwise_methods defines the rest.
 
-    add = _binary("add")
-    atan2 = _binary("atan2")
-    bitwise_and = _binary("bitwise_and")
-    bitwise_left_shift = _binary("bitwise_left_shift")
-    bitwise_or = _binary("bitwise_or")
-    bitwise_right_shift = _binary("bitwise_right_shift")
-    bitwise_xor = _binary("bitwise_xor")
-    copysign = _binary("copysign")
-    div = _binary("div")
-    eq = _binary("eq")
-    floor_divide = _binary("floor_divide")
-    fmod = _binary("fmod")
-    ge = _binary("ge")
-    gt = _binary("gt")
-    hypot = _binary("hypot")
-    le = _binary("le")
-    logical_and = _binary("logical_and")
-    logical_or = _binary("logical_or")
-    logical_xor = _binary("logical_xor")
-    lt = _binary("lt")
-    maximum = _binary("maximum")
-    minimum = _binary("minimum")
-    mul = _binary("mul")
-    ne = _binary("ne")
-    pow = _binary("pow")
-    remainder = _binary("remainder")
-    sub = _binary("sub")
+        def __getattr__(self, name: str) -> Callable[..., Tensor]: ...
 
     def where(self, condition: Tensor, a: Operand, b: Operand) -> Tensor:
         return self._pointwise("where", checked_tensor(condition), a, b)
@@ -276,3 +213,13 @@ class Operators:
         arguments = [checked_tensor(x), _dims(dim), bool(keepdim), float(correction)]
         variance, mean = self._recording.add_op("var_mean", build, arguments, [Tensor, Tensor])
         return checked_tensor(variance), checked_tensor(mean)
+
+
+def _add_pointwise_methods() -> None:
+    """One for each op of the IR's table that is also a function of PyTorch's."""
+    for name, arity in _C.pointwise_arities().items():
+        if hasattr(torch, name) and not hasattr(Operators, name):
+            setattr(Operators, name, {1: _unary, 2: _binary}[arity](name))
+
+
+_add_pointwise_methods()
