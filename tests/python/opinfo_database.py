@@ -17,6 +17,7 @@ _BATCH_NORMS = """
 """
 # Cases that pass under aot_eager and may fail here, with the reason.
 EXCEPTIONS = {
+    "__rmod__-int64": "A sample divides by zero, which is undefined on CUDA, and gets another value than eager's",
     **dict.fromkeys(
         ["index_fill-float32", "index_fill-bfloat16"],
         "The gradient of a tensor `value` raises an error: PyTorch traces its `_unique` as one element long",
