@@ -88,7 +88,7 @@ def compile_graph(
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
     settings = resolve_options(mode, options)
-    target, device = choose_target(module, settings.target)
+    target, device = choose_target(module, example_inputs, settings.target)
 
     def compile_aten_graph(phase: str, graph: GraphModule, _inputs: Sequence[Any]) -> Program:
         if phase == "forward":

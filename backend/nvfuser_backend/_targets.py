@@ -1,6 +1,8 @@
 """Where kernels run, given the option `target` and the tensors."""
 
 import functools
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch.fx import GraphModule
@@ -9,12 +11,9 @@ from torch.utils._pytree import tree_leaves
 from ._diagnostics import logger
 
 
-def _cuda_device(module: GraphModule) -> torch.device | None:
-    for node in module.graph.nodes:
-        for value in tree_leaves(node.meta.get("val", node.meta.get("example_value"))):
-            if isinstance(value, torch.Tensor) and value.is_cuda:
-                return value.device
-    return None
+def _devices(module: GraphModule, inputs: Sequence[Any]) -> list[torch.device]:
+    traced = [node.meta.get("val", node.meta.get("example_value")) for node in module.graph.nodes]
+    return [value.device for value in tree_leaves([inputs, traced]) if isinstance(value, torch.Tensor)]
 
 
 @functools.cache
@@ -34,9 +33,12 @@ def resolve_auto(target: str, has_cuda_tensor: bool) -> str:
     return "aten"
 
 
-def choose_target(module: GraphModule, target: str) -> tuple[str, torch.device]:
+def choose_target(module: GraphModule, inputs: Sequence[Any], target: str) -> tuple[str, torch.device]:
     """Also returns the device that kernels are generated for."""
-    device = _cuda_device(module)
+    devices = _devices(module, inputs)
+    if not devices:  # Between two graph breaks there may be nothing but arithmetic on sizes.
+        return "aten", torch.device("cpu")
+    device = next((each for each in devices if each.type == "cuda"), None)
     target = resolve_auto(target, device is not None)
     if target != "cuda":
         return target, torch.device("cpu")

@@ -77,3 +77,12 @@ def test_cpu_tensors_run_through_aten_by_default_and_that_is_said_once(caplog):
         x = randn(*shape, device="cpu")
         check(program, x, options={"target": "auto"}, aten=["add", "relu", "sum"], kernels_are=[])
     assert caplog.text.count("no CUDA tensor") == 1
+
+
+@pytest.mark.parametrize("target", ["auto", "cuda"])
+def test_a_graph_with_no_tensors_suits_every_target(target, caplog):
+    _targets._say_no_cuda.cache_clear()
+    doubled = torch.compiler.allow_in_graph(lambda size: 2 * size)
+    function = compiled(lambda size: doubled(size) + 1, dynamic=True, target=target)
+    assert [function(5), function(7)] == [11, 15]
+    assert "no CUDA tensor" not in caplog.text
