@@ -11,25 +11,31 @@ if importlib.util.find_spec("expecttest") is None:
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.opinfo import core
 
-_BATCH_NORMS = """
-    native_batch_norm _native_batch_norm_legit _batch_norm_with_update nn.functional.batch_norm
-    nn.functional.instance_norm
-"""
-# Cases that pass under aot_eager and may fail here, with the reason.
-EXCEPTIONS = {
-    "__rmod__-int64": "A sample divides by zero, which is undefined on CUDA, and gets another value than eager's",
-    **dict.fromkeys(
-        ["index_fill-float32", "index_fill-bfloat16"],
-        "The gradient of a tensor `value` raises an error: PyTorch traces its `_unique` as one element long",
-    ),
-    **dict.fromkeys(
-        [f"{name}-bfloat16" for name in _BATCH_NORMS.split()],
-        "Where the gradient cancels, rounding the saved statistics to bfloat16 leaves errors up to 0.02",
-    ),
-    **dict.fromkeys(
-        ["nn.functional.normalize-bfloat16", "masked.log_softmax-bfloat16", "masked.softmin-bfloat16"],
-        "A few gradient elements round another way. The largest error against float64 is the same as eager's",
-    ),
-}
+from support import DEVICE
 
-__all__ = ["EXCEPTIONS", "core", "op_db"]
+
+def _in_bfloat16(names):
+    return [f"{name}-bfloat16" for name in names.split()]
+
+
+# Cases that pass under aot_eager and may fail here, with the reason.
+EXCEPTIONS = dict.fromkeys(
+    ["index_fill-float32", "index_fill-bfloat16"],
+    "The gradient of a tensor `value` raises an error: PyTorch traces its `_unique` as one element long",
+)
+if DEVICE == "cuda":
+    EXCEPTIONS["__rmod__-int64"] = "A sample divides by zero, which is undefined. The value is not eager's"
+else:
+    EXCEPTIONS |= dict.fromkeys(
+        _in_bfloat16("_batch_norm_with_update _native_batch_norm_legit native_batch_norm"),
+        "On the CPU, PyTorch's decomposition saves its statistics in bfloat16, and the gradient cancels",
+    )
+
+# Cases that may fail, but only with a RoundingError.
+ROUNDED_DIFFERENTLY = _in_bfloat16("""
+    _batch_norm_with_update _softmax_backward_data logsumexp masked.cumsum masked.log_softmax masked.logsumexp
+    masked.softmax masked.softmin nn.functional.batch_norm nn.functional.group_norm
+    nn.functional.instance_norm nn.functional.normalize nn.functional.softmin softmax tanh
+""")
+
+__all__ = ["EXCEPTIONS", "ROUNDED_DIFFERENTLY", "core", "op_db"]

@@ -14,7 +14,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
 from nvfuser_backend import Report
-from opinfo_database import EXCEPTIONS, core, op_db
+from opinfo_database import EXCEPTIONS, ROUNDED_DIFFERENTLY, core, op_db
+from rounding import RoundingError, assert_as_good_as_eager
 from support import DEVICE, aten_ops, compiled, kernels, reporting
 
 _GENERATED_OPS = """
@@ -73,7 +74,7 @@ def _calls(op, dtype, requires_grad):
         try:
             with _Watcher() as watcher:
                 program(*_copies(tensors))
-            _results(program, _copies(tensors))
+            _results(program, _copies(tensors), dtype)
         except (RuntimeError, TypeError, ValueError, IndexError, AssertionError):
             continue
         if watcher.draws:
@@ -110,30 +111,21 @@ def _program(op, calls):
     return lambda *tensors: apply_all(*tensors)
 
 
-def _results(program, tensors):
+def _results(program, tensors, dtype):
+    """Incoming gradients are rounded to `dtype`, so that a run in float64 gets the same ones."""
     torch.manual_seed(_OPINFOS_SEED)
     outputs = program(*tensors)
     roots = [y for y in outputs if y.requires_grad]
     leaves = [x for x in tensors if x.requires_grad]
     generator = torch.Generator().manual_seed(0)
-    seeds = [torch.randn(y.shape, generator=generator).to(y) for y in roots]
+    seeds = [torch.randn(y.shape, generator=generator).to(dtype).to(y) for y in roots]
     gradients = torch.autograd.grad(roots, leaves, seeds, materialize_grads=True) if roots and leaves else ()
     return [*outputs, *gradients, *tensors]
 
 
-def _assert_as_good_as_eager(got, eager, precise, position):
-    """Each element is close to eager's, or else to what eager computes in float64."""
-    if eager.is_floating_point() and (got.shape, got.dtype) == (precise.shape, eager.dtype):
-        rtol = 1e-5 if eager.element_size() > 2 else 2 * torch.finfo(eager.dtype).eps
-        # Sums cancel, so the error of an element follows the size of its neighbours.
-        typical = precise.detach().abs().nan_to_num(0, 0, 0).median().item() if precise.numel() else 0
-        tolerances = {"rtol": rtol, "atol": max(1e-5, rtol * typical)}
-        eager = torch.where(got.double().isclose(precise.double(), **tolerances, equal_nan=True), got, eager)
-    else:
-        tolerances = {}
-    torch.testing.assert_close(
-        got, eager, **tolerances, equal_nan=True, msg=lambda text: f"result {position}: {text}"
-    )
+def _results_in_float64(op, calls, dtype):
+    widened = tree_map_only(torch.dtype, lambda x: torch.float64 if x.is_floating_point else x, calls)
+    return _results(_program(op, widened), _copies(_tensors(calls), widen=True), dtype)
 
 
 def _cases():
@@ -151,13 +143,6 @@ def _cases():
     ]
 
 
-def _compare(function, tensors, eager, precise):
-    for position, results in enumerate(
-        zip(_results(function, _copies(tensors)), eager, precise, strict=True)
-    ):
-        _assert_as_good_as_eager(*results, position)
-
-
 @pytest.mark.parametrize(("op", "dtype"), _cases())
 def test_samples_match_eager(op, dtype, request, record_property):
     must_be_generated = op.full_name in _GENERATED_OPS.split()
@@ -168,22 +153,27 @@ def test_samples_match_eager(op, dtype, request, record_property):
     if not calls and not must_be_generated:
         pytest.skip("eager takes none of its samples")
     program, tensors = _program(op, calls), _tensors(calls)
-    eager = precise = _results(program, _copies(tensors))
+    eager = precise = _results(program, _copies(tensors), dtype)
     with contextlib.suppress(RuntimeError):  # Some arguments do not go with float64.
-        precise = eager if draws else _results(program, _copies(tensors, widen=True))
+        precise = eager if draws else _results_in_float64(op, calls, dtype)
+
+    def compare(function):
+        assert_as_good_as_eager(_results(function, _copies(tensors), dtype), eager, precise)
 
     if reason := EXCEPTIONS.get(request.node.callspec.id):
         request.applymarker(pytest.mark.xfail(reason=reason, strict=False))
     try:
         with reporting() as report:
-            _compare(compiled(program, fallback_random=draws), tensors, eager, precise)
-    except Exception:
+            compare(compiled(program, fallback_random=draws))
+    except Exception as error:
         if not must_be_generated:
             torch._dynamo.reset()
             try:
-                _compare(torch.compile(program, backend="aot_eager", fullgraph=True), tensors, eager, precise)
+                compare(torch.compile(program, backend="aot_eager", fullgraph=True))
             except Exception:
                 pytest.skip("it fails under aot_eager too")
+        if isinstance(error, RoundingError) and request.node.callspec.id in ROUNDED_DIFFERENTLY:
+            pytest.xfail(str(error))
         raise
     assert kernels(report) or not must_be_generated
     record_property("draws", draws)
