@@ -125,7 +125,8 @@ def _results(program, tensors, dtype):
 
 def _results_in_float64(op, calls, dtype):
     widened = tree_map_only(torch.dtype, lambda x: torch.float64 if x.is_floating_point else x, calls)
-    return _results(_program(op, widened), _copies(_tensors(calls), widen=True), dtype)
+    with torch.backends.cudnn.flags(enabled=False):  # It takes float64, but refuses some samples.
+        return _results(_program(op, widened), _copies(_tensors(calls), widen=True), dtype)
 
 
 def _cases():
