@@ -35,3 +35,11 @@ def fresh_compiler():
         fail_on_recompile_limit_hit=True, assume_static_by_default=True, automatic_dynamic_shapes=True
     ):
         yield
+
+
+@pytest.fixture(autouse=True)
+def device_survives():
+    """After a fault on the GPU every call fails, which a test could take for PyTorch's failure and skip."""
+    yield
+    if DEVICE == "cuda":
+        torch.cuda.synchronize()

@@ -466,8 +466,11 @@ def _normalize(g, a):
             # For other layouts, the strides of eager's result depend on the device.
             layout = "channels_last" if g.rank(a) == 4 and g.chance(0.5) else "contiguous_format"
             x += f".contiguous(memory_format=torch.{layout})"
+            weight, bias = weights(1), weights(1)
             # Eager's backward pass on the CPU misreads a strided weight.
-            affine = f"{weights(1)}.contiguous(), {weights(1)}"
+            affine = f"{weight}.contiguous(), {bias}"
+            if layout == "channels_last":  # And cuDNN's kernel faults on misaligned ones.
+                affine = f"{weight}.clone(), {bias}.clone()"
             g.add(f"F.batch_norm({x}, None, None, {affine}, True, eps=0.5)", rounds=True)
         else:
             g.add(f"F.group_norm({x}, {g.pick(1, 2, 3)}, {weights(1)}, {weights(1)}, 0.5)", rounds=True)
