@@ -17,16 +17,17 @@ from torch.utils._pytree import tree_leaves
 
 from ._aten_ops import is_collective
 from ._decompositions import decompositions
-from ._diagnostics import dump
+from ._diagnostics import dump, logger
 from ._direct_call import needs_no_wrappers
 from ._options import resolve_options
-from ._program import Program
+from ._program import Program, PythonStep, Slot
 from ._rewrites import (
     copy_saved_inputs,
     pad_matmuls,
     recompute_relu_masks,
     replace_interpolation_gradients,
     simplify_attention,
+    untraceable_update,
     updated_inputs,
     view_updated_inputs,
 )
@@ -80,6 +81,16 @@ def _gradients_can_follow_outputs(module: GraphModule) -> bool:
     )
 
 
+def _in_eager(module: GraphModule, input_count: int, construct: str, line: str) -> Callable[..., Any]:
+    """As a program of one step, so that reports show it."""
+    reason = f"PyTorch would mistrace {construct}"
+    logger.warning("nvfuser runs a whole graph in eager, since %s. %s", reason, line)
+    inputs = list(range(input_count))
+    step = PythonStep("graph", reason, line, module.forward, ([*map(Slot, inputs)], {}), inputs, input_count)
+    program = Program([step], [None], [input_count], "forward")
+    return lambda *args: program([*args])[0]
+
+
 def compile_graph(
     module: GraphModule,
     example_inputs: Sequence[Any],
@@ -89,6 +100,10 @@ def compile_graph(
 ) -> Callable[..., Any]:
     settings = resolve_options(mode, options)
     target, device = choose_target(module, example_inputs, settings.target)
+    # A checkpointed region is a graph of its own.
+    parts = [part for part in module.modules() if isinstance(part, GraphModule)]
+    if update := next(filter(None, map(untraceable_update, parts)), None):
+        return _in_eager(module, len(example_inputs), *update)
 
     def compile_aten_graph(phase: str, graph: GraphModule, _inputs: Sequence[Any]) -> Program:
         if phase == "forward":
@@ -118,9 +133,8 @@ def compile_graph(
     )
     if target != "aten":
         simplify_attention(module)
-        for part in module.modules():  # A checkpointed region is a graph of its own.
-            if isinstance(part, GraphModule):
-                replace_interpolation_gradients(part)
+        for part in parts:
+            replace_interpolation_gradients(part)
     with aot_config.patch(
         guess_tangent_strides_as_outputs=_gradients_can_follow_outputs(module),
         # It gives a checkpoint's draws generators of their own, outside eager's stream.

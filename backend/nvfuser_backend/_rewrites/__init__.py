@@ -6,6 +6,7 @@ from .interpolation import replace_interpolation_gradients
 from .matmul_padding import pad_matmuls
 from .relu_masks import recompute_relu_masks
 from .saved_inputs import copy_saved_inputs, updated_inputs
+from .untraceable_updates import untraceable_update
 
 __all__ = [
     "copy_saved_inputs",
@@ -13,6 +14,7 @@ __all__ = [
     "recompute_relu_masks",
     "replace_interpolation_gradients",
     "simplify_attention",
+    "untraceable_update",
     "updated_inputs",
     "view_updated_inputs",
 ]

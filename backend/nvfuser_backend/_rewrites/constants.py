@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 from torch._ops import OperatorBase, OpOverloadPacket
-from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import GraphModule, Interpreter, Node
-from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+
+from .editing import storages_of
 
 
 class NotConstantError(Exception):
@@ -38,15 +38,6 @@ def _is_settled(node: Node) -> bool:
     )
 
 
-def _storages(node: Node) -> set[StorageWeakRef]:
-    values = tree_leaves(node.meta.get("example_value"))
-    return {
-        StorageWeakRef(x.untyped_storage())
-        for x in values
-        if isinstance(x, FakeTensor) and x.layout == torch.strided
-    }
-
-
 def _may_write_unseen(node: Node) -> bool:
     """Whether it might change an operand and leave its version alone, as `.data` and foreign ops can."""
     if node.op != "call_function":
@@ -58,9 +49,9 @@ def _may_write_unseen(node: Node) -> bool:
 
 
 def _stay_unchanged(module: GraphModule, nodes: set[Node]) -> bool:
-    storages = set().union(*map(_storages, nodes))
+    storages = set().union(*map(storages_of, nodes))
     return not any(
-        _may_write_unseen(node) and any(storages & _storages(operand) for operand in node.all_input_nodes)
+        _may_write_unseen(node) and any(storages & storages_of(operand) for operand in node.all_input_nodes)
         for node in module.graph.nodes
         if node not in nodes
     )

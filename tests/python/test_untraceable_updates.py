@@ -1,0 +1,114 @@
+"""Updates that AOTAutograd would trace to wrong values run in eager, and their harmless neighbours fuse."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.utils.checkpoint import checkpoint
+
+from support import check, leaf, quarters
+
+
+@torch.library.custom_op("untraceable_updates::double", mutates_args=["target"])
+def double(factor: int, target: torch.Tensor) -> None:
+    target.mul_(factor)
+
+
+def add_in_place(view):
+    view += 1
+
+
+def assign(view):
+    view[..., 0] = 1
+
+
+VIEWS = {
+    "unfold": lambda x: x.unfold(1, 2, 3),
+    "expand": lambda x: x.expand(3, -1, -1)[1],
+    "expand_as": lambda x: x.expand_as(x),
+    "broadcast_to": lambda x: torch.broadcast_to(x, (1, *x.shape)),
+    "broadcast_tensors": lambda x: torch.broadcast_tensors(x, x[None])[0],
+    "meshgrid": lambda x: torch.meshgrid(x[0], x[1], indexing="ij")[0][:, 0],
+}
+UPDATES = {
+    "method": lambda view: view.fill_(0.25),
+    "operator": add_in_place,
+    "item": assign,
+    "out": lambda view: torch.neg(view[1, 1], out=view[0, 0]),
+    "inplace": lambda view: F.relu(view, inplace=True),
+    "foreach": lambda view: torch._foreach_mul_([view], 2),
+    "overload": lambda view: torch.ops.aten.mul_.Scalar(view, 2),
+    "custom": lambda view: double(2, view),
+    "second": lambda view: view.chunk(2)[1].detach().neg_(),
+}
+
+
+def with_infinity():
+    x = quarters(4, 7)
+    x[0, 0] = torch.inf
+    return x
+
+
+def warnings_in(caplog):
+    return [record.message for record in caplog.records if record.name == "nvfuser_backend"]
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("view", VIEWS)
+def test_an_update_through_a_lossy_view(view, dynamic, caplog):
+    def program(x):
+        VIEWS[view](x).fill_(0.25)
+        return x * 2
+
+    (segment,) = check(program, with_infinity(), aten=["graph"], dynamic=dynamic).segments
+    (warning,) = warnings_in(caplog)
+    for text in (warning, f"{segment.reason} {segment.lines}"):
+        assert f"an update through `{view}`" in text
+        assert ".fill_(0.25)" in text
+
+
+@pytest.mark.parametrize("update", UPDATES)
+def test_each_spelling_of_an_update(update):
+    def program(x):
+        y = x * 2
+        UPDATES[update](VIEWS["unfold"](y))
+        return y
+
+    check(program, quarters(4, 7), aten=["graph"])
+
+
+def test_an_update_in_a_checkpointed_region():
+    def region(x):
+        y = x * 2
+        VIEWS["unfold"](y).mul_(3)
+        return y * y
+
+    check(lambda x: checkpoint(region, x, use_reentrant=False), leaf(4, 7), aten=["graph"])
+
+
+def test_overlapping_windows_which_aot_autograd_refuses():
+    check(lambda x: x.unfold(0, 3, 1)[1].add_(1).sum(), quarters(7), aten=["graph"])
+
+
+def test_updates_before_a_broadcast_and_to_its_copy_are_fused(caplog):
+    def program(x):
+        wide = (x * 4).long().relu_().expand(3, -1, -1)
+        return wide.clone().add_(1), wide & 1 > 0
+
+    check(program, quarters(4, 8), kernels_are=["PointWise"])
+    assert warnings_in(caplog) == []
+
+
+def strided_view_then_update(x):
+    corner = x.as_strided((2, 2), x.stride())
+    x.mul_(2)
+    return corner + 1
+
+
+def test_as_strided_of_an_updated_input_with_gaps(caplog):
+    check(strided_view_then_update, quarters(4, 12)[:, 2:8], aten=["graph"])
+    (warning,) = warnings_in(caplog)
+    assert "x.as_strided((2, 2), x.stride())" in warning
+
+
+def test_as_strided_of_an_updated_dense_input_is_compiled():
+    check(strided_view_then_update, quarters(4, 6), kernels_are=["PointWise"] * 2, aten=["as_strided"])
