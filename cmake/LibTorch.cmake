@@ -19,22 +19,36 @@ list(POP_FRONT torch_facts TORCH_ROOT TORCH_VERSION TORCH_CUDA_VERSION torch_cxx
 message(STATUS "Found torch ${TORCH_VERSION}: ${TORCH_ROOT}")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${TORCH_ROOT}/version.py)
 
+# conda keeps torch's headers in the environment's prefix.
+set(torch_include ${TORCH_ROOT}/include)
+if(NOT EXISTS ${torch_include}/ATen)
+  cmake_path(SET torch_include NORMALIZE ${TORCH_ROOT}/../../../../include)
+endif()
+if(NOT EXISTS ${torch_include}/ATen)
+  message(FATAL_ERROR "This PyTorch has no C++ headers. On Debian or Ubuntu: sudo apt-get install libtorch-dev")
+endif()
+
 # The headers of an imported target are system headers, so their warnings stay quiet.
 add_library(LibTorch::cpu INTERFACE IMPORTED)
-target_include_directories(LibTorch::cpu INTERFACE
-  ${TORCH_ROOT}/include ${TORCH_ROOT}/include/torch/csrc/api/include)
+target_include_directories(LibTorch::cpu INTERFACE ${torch_include} ${torch_include}/torch/csrc/api/include)
 target_compile_definitions(LibTorch::cpu INTERFACE _GLIBCXX_USE_CXX11_ABI=${torch_cxx11_abi})
-target_link_libraries(LibTorch::cpu INTERFACE ${TORCH_ROOT}/lib/libtorch_cpu.so ${TORCH_ROOT}/lib/libc10.so)
+# conda's are symbolic links, and a library finds its own dependencies beside the path that it was opened by.
+foreach(name torch_cpu c10)
+  file(REAL_PATH ${TORCH_ROOT}/lib/lib${name}.so library)
+  target_link_libraries(LibTorch::cpu INTERFACE ${library})
+endforeach()
+# torch may need a newer libstdc++ than the compiler's, and then brings it for the loader to find.
+target_link_options(LibTorch::cpu INTERFACE LINKER:--allow-shlib-undefined)
 
 add_library(LibTorch::python INTERFACE IMPORTED)
 target_link_libraries(LibTorch::python INTERFACE ${TORCH_ROOT}/lib/libtorch_python.so LibTorch::cpu)
 # Types cross between two extensions only if their pybind11 matches, so torch's own copy comes first.
-if(NOT EXISTS ${TORCH_ROOT}/include/pybind11)
+if(NOT EXISTS ${torch_include}/pybind11)
   find_package(pybind11 CONFIG REQUIRED HINTS ${TORCH_ROOT}/../pybind11)
   target_link_libraries(LibTorch::python INTERFACE pybind11::headers)
 endif()
 # torch's headers include fmt's, which a distribution's PyTorch leaves to the system.
-if(NOT EXISTS ${TORCH_ROOT}/include/fmt)
+if(NOT EXISTS ${torch_include}/fmt)
   find_path(FMT_INCLUDE_DIR fmt/format.h)
   if(NOT FMT_INCLUDE_DIR)
     message(FATAL_ERROR
