@@ -1,6 +1,7 @@
 # Describes the torch that Python_EXECUTABLE imports. find_package(Torch) would demand nvcc.
 #
 # Targets:   LibTorch::cpu, LibTorch::python
+# Function:  link_torch_libraries(target name...)
 # Variables: TORCH_ROOT, TORCH_VERSION, TORCH_CUDA_VERSION (empty unless torch is a CUDA build)
 
 execute_process(
@@ -28,20 +29,25 @@ if(NOT EXISTS ${torch_include}/ATen)
   message(FATAL_ERROR "This PyTorch has no C++ headers. On Debian or Ubuntu: sudo apt-get install libtorch-dev")
 endif()
 
+# conda's are symbolic links, and a library finds its own dependencies beside the path that it was opened by.
+function(link_torch_libraries target)
+  foreach(name ${ARGN})
+    file(REAL_PATH ${TORCH_ROOT}/lib/lib${name}.so library)
+    target_link_libraries(${target} INTERFACE ${library})
+  endforeach()
+endfunction()
+
 # The headers of an imported target are system headers, so their warnings stay quiet.
 add_library(LibTorch::cpu INTERFACE IMPORTED)
 target_include_directories(LibTorch::cpu INTERFACE ${torch_include} ${torch_include}/torch/csrc/api/include)
 target_compile_definitions(LibTorch::cpu INTERFACE _GLIBCXX_USE_CXX11_ABI=${torch_cxx11_abi})
-# conda's are symbolic links, and a library finds its own dependencies beside the path that it was opened by.
-foreach(name torch_cpu c10)
-  file(REAL_PATH ${TORCH_ROOT}/lib/lib${name}.so library)
-  target_link_libraries(LibTorch::cpu INTERFACE ${library})
-endforeach()
+link_torch_libraries(LibTorch::cpu torch_cpu c10)
 # torch may need a newer libstdc++ than the compiler's, and then brings it for the loader to find.
 target_link_options(LibTorch::cpu INTERFACE LINKER:--allow-shlib-undefined)
 
 add_library(LibTorch::python INTERFACE IMPORTED)
-target_link_libraries(LibTorch::python INTERFACE ${TORCH_ROOT}/lib/libtorch_python.so LibTorch::cpu)
+link_torch_libraries(LibTorch::python torch_python)
+target_link_libraries(LibTorch::python INTERFACE LibTorch::cpu)
 # Types cross between two extensions only if their pybind11 matches, so torch's own copy comes first.
 if(NOT EXISTS ${torch_include}/pybind11)
   find_package(pybind11 CONFIG REQUIRED HINTS ${TORCH_ROOT}/../pybind11)

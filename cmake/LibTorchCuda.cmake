@@ -33,5 +33,5 @@ message(STATUS "Found CUDA headers: ${cuda_runtime_include}")
 add_library(LibTorch::cuda INTERFACE IMPORTED)
 target_include_directories(LibTorch::cuda INTERFACE
   ${cuda_runtime_include} ${wheel_includes} ${cuda_crt_include})
-target_link_libraries(LibTorch::cuda INTERFACE
-  ${TORCH_ROOT}/lib/libtorch_cuda.so ${TORCH_ROOT}/lib/libc10_cuda.so ${cuda_runtime_library} LibTorch::cpu)
+link_torch_libraries(LibTorch::cuda torch_cuda c10_cuda)
+target_link_libraries(LibTorch::cuda INTERFACE ${cuda_runtime_library} LibTorch::cpu)
