@@ -6,6 +6,8 @@ import torch
 class RoundingError(AssertionError):
     """Some elements differ from eager's, but the largest error against float64 is at most twice eager's."""
 
+    positions = frozenset()  # Of the results that differ.
+
 
 def _largest_error(result, precise):
     same = (result == precise) | (result.isnan() & precise.isnan())
@@ -34,11 +36,24 @@ def _compare(got, eager, precise, position):
 
 def assert_as_good_as_eager(got, eager, precise):
     """Raises RoundingError only if no result has a worse fault."""
-    rounded = []
+    rounded = {}
     for position, results in enumerate(zip(got, eager, precise, strict=True)):
         try:
             _compare(*results, position)
         except RoundingError as error:
-            rounded.append(error)
+            rounded[position] = error
     if rounded:
-        raise rounded[0]
+        first = rounded[min(rounded)]
+        first.positions = frozenset(rounded)
+        raise first
+
+
+def positions_that_vary(run, repeats=100):
+    """Of the results that change from one call of `run` to the next, as sums by atomics do."""
+    first = run()
+    return {
+        position
+        for _ in range(repeats)
+        for position, (a, b) in enumerate(zip(first, run(), strict=True))
+        if not ((a == b) | (a.isnan() & b.isnan())).all()
+    }

@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_u
 
 from nvfuser_backend import Report
 from opinfo_database import EXCEPTIONS, ROUNDED_DIFFERENTLY, core, op_db
-from rounding import RoundingError, assert_as_good_as_eager
+from rounding import RoundingError, assert_as_good_as_eager, positions_that_vary
 from support import DEVICE, aten_ops, compiled, kernels, reporting
 
 _GENERATED_OPS = """
@@ -173,8 +173,11 @@ def test_samples_match_eager(op, dtype, request, record_property):
                 compare(torch.compile(program, backend="aot_eager", fullgraph=True))
             except Exception:
                 pytest.skip("it fails under aot_eager too")
-        if isinstance(error, RoundingError) and request.node.callspec.id in ROUNDED_DIFFERENTLY:
-            pytest.xfail(str(error))
+        if isinstance(error, RoundingError):
+            if request.node.callspec.id in ROUNDED_DIFFERENTLY:
+                pytest.xfail(str(error))
+            if error.positions <= positions_that_vary(lambda: _results(program, _copies(tensors), dtype)):
+                pytest.xfail(f"Eager's own result changes from run to run. {error}")
         raise
     assert kernels(report) or not must_be_generated
     record_property("draws", draws)
