@@ -9,9 +9,12 @@ class RoundingError(AssertionError):
     positions = frozenset()  # Of the results that differ.
 
 
+def _same(a, b):
+    return (a == b) | (a.isnan() & b.isnan())
+
+
 def _largest_error(result, precise):
-    same = (result == precise) | (result.isnan() & precise.isnan())
-    return (result.double() - precise).abs().masked_fill(same, 0).max().item()
+    return (result.double() - precise).abs().masked_fill(_same(result, precise), 0).max().item()
 
 
 def _compare(got, eager, precise, position):
@@ -55,5 +58,5 @@ def positions_that_vary(run, repeats=100):
         position
         for _ in range(repeats)
         for position, (a, b) in enumerate(zip(first, run(), strict=True))
-        if not ((a == b) | (a.isnan() & b.isnan())).all()
+        if not _same(a, b).all()
     }
