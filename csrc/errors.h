@@ -19,6 +19,26 @@ class InternalError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// Sizes that do not fit in 64 bits. Planning works with numbers of its own, and must answer for those itself.
+class Overflow : public UserError {
+ public:
+  using UserError::UserError;
+};
+
+// Runs a stage of planning. Whatever it throws is an InternalError, unless it names a mistake of the user's.
+template <typename Stage>
+void blameCompiler(const Stage& stage) {
+  try {
+    stage();
+  } catch (const Overflow& error) {
+    throw InternalError(std::string("index arithmetic overflowed: ") + error.what());
+  } catch (const UserError&) {
+    throw;
+  } catch (const std::exception& error) {
+    throw InternalError(error.what());
+  }
+}
+
 template <typename... Parts>
 std::string concat(const Parts&... parts) {
   std::ostringstream text;

@@ -129,6 +129,8 @@ std::variant<KernelPlan, Refusal> planKernel(const Region& region, const Schedul
                                   : planElementwise(region, options, oracle);
     } catch (const Refusal& reason) {
       refusal = refusal.value_or(reason);
+    } catch (const Overflow&) {
+      refusal = refusal.value_or(Refusal{"has addresses whose terms do not fit in 64 bits"});
     }
   }
   return *refusal;

@@ -49,6 +49,14 @@ TensorView* storedElements(TensorView* output) {
   return output->definition()->is<Scatter>() ? output->definition()->tensorInput(1) : output;
 }
 
+void checkLength(const Coordinates& point) {
+  constexpr double kMostAtoms = 128;
+  if (std::ranges::any_of(point,
+                          [](const Sym& coordinate) { return coordinate.indexAtoms() > kMostAtoms; })) {
+    throw Refusal{"moves its elements too many times for one address"};
+  }
+}
+
 size_t Puller::RequestHash::operator()(const Request& request) const {
   size_t hash = mixHash(request.tensor->id(), request.condition.hash());
   for (const Sym& coordinate : request.point) {
@@ -101,6 +109,7 @@ NodeId Puller::pull(const Request& request) {
   if (pulled_.size() > budget_) {
     throw Refusal{"computes the same values at too many different indices"};
   }
+  checkLength(request.point);
   const NodeId id =
       inputs_.contains(request.tensor) ? load(request) : compute(*request.tensor->definition(), request);
   pulled_.emplace(request, id);

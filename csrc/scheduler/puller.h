@@ -12,6 +12,10 @@ namespace nvf {
 // For a scatter its source, else the tensor itself: what a store of `output` has one value for each of.
 TensorView* storedElements(TensorView* output);
 
+// Refuses coordinates that have grown too long. Each reshape that does not undo the last uses its position
+// twice, in a quotient and a remainder, so a chain of them doubles the length at each link.
+void checkLength(const Coordinates& point);
+
 class Puller {
  public:
   Puller(const Region& region, const Shape& extents, AxisSet columns);

@@ -61,6 +61,7 @@ class Placements {
       if (find(input) == nullptr && isElementwiseInput(expr, input)) {
         known_[input] = *output;
       } else if (find(input) == nullptr && isOneToOne(expr)) {
+        checkLength(output->point);
         known_[input] = {output->level, inputPoint(expr, output->point).coordinates};
       }
     }
@@ -75,6 +76,7 @@ class Placements {
       if (isElementwiseInput(expr, tensor)) {
         known_[expr.output()] = *input;
       } else if (isOneToOne(expr)) {
+        checkLength(input->point);
         known_[expr.output()] = {input->level, *outputPoint(expr, input->point)};
       } else if (expr.is<Reduce>() && input->level == Level::Element) {
         spreadThroughReduction(expr, input->point);

@@ -2,12 +2,14 @@
 // themselves symbolic, as in i + s0 * j < s0 * s1.
 #include <algorithm>
 
+#include "errors.h"
 #include "symbolic/sym.h"
 
 namespace nvf {
 namespace {
 
 std::optional<Sym> boundOverIndices(const Sym& value, bool upper);
+bool nonNegative(const Sym& value, int& relaxations_left);
 
 std::optional<Sym> atomBound(const AtomPtr& atom, bool upper) {
   if (!atom->has_index) {
@@ -63,7 +65,7 @@ bool nonNegativeFromLowestSizes(const Sym& value) {
 }
 
 // Replaces one division, remainder, minimum or maximum by something that makes the value no larger.
-bool nonNegativeWhenRelaxed(const Sym& value) {
+bool nonNegativeWhenRelaxed(const Sym& value, int& relaxations_left) {
   for (const Term& term : value.terms()) {
     const auto operation =
         std::ranges::find_if(term.factors, [](const auto& atom) { return !atom->isVariable(); });
@@ -80,7 +82,7 @@ bool nonNegativeWhenRelaxed(const Sym& value) {
       continue;
     }
     const auto holds_with = [&](const Sym& replacement) {
-      return provablyNonNegative(rest + scale * replacement);
+      return nonNegative(rest + scale * replacement, relaxations_left);
     };
     if (atom.kind == (grows ? Atom::Kind::Max : Atom::Kind::Min)) {
       return holds_with(atom.left) || holds_with(atom.right);
@@ -89,11 +91,27 @@ bool nonNegativeWhenRelaxed(const Sym& value) {
       return holds_with(atom.right - 1);
     }
     if (atom.kind == Atom::Kind::FloorDiv && atom.right.isConstant()) {
-      return provablyNonNegative(rest * atom.right +
-                                 scale * (grows ? atom.left - atom.right + 1 : atom.left));
+      return nonNegative(rest * atom.right + scale * (grows ? atom.left - atom.right + 1 : atom.left),
+                         relaxations_left);
     }
   }
   return false;
+}
+
+bool nonNegative(const Sym& value, int& relaxations_left) {
+  const Range range = value.range();
+  if (range.min >= 0 || range.max < 0) {
+    return range.min >= 0;
+  }
+  if (value.hasIndex()) {
+    bool dynamic = false;
+    value.forEachVariable(
+        [&](const Atom& atom) { dynamic |= atom.kind == Atom::Kind::Size || !atom.left.isConstant(); });
+    const std::optional<Sym> lowest = dynamic ? boundOverIndices(value, false) : std::nullopt;
+    return lowest && nonNegative(*lowest, relaxations_left);
+  }
+  return nonNegativeFromLowestSizes(value) ||
+         (relaxations_left-- > 0 && nonNegativeWhenRelaxed(value, relaxations_left));
 }
 
 Sym magnitudeOf(const AtomPtr& atom) {
@@ -128,18 +146,13 @@ Sym magnitudeBound(const Sym& value) {
 }
 
 bool provablyNonNegative(const Sym& value) {
-  const Range range = value.range();
-  if (range.min >= 0 || range.max < 0) {
-    return range.min >= 0;
+  // Each minimum or maximum doubles the search, and each crop of a dynamic size brings one.
+  int relaxations_left = 16;
+  try {
+    return nonNegative(value, relaxations_left);
+  } catch (const Overflow&) {
+    return false;
   }
-  if (value.hasIndex()) {
-    bool dynamic = false;
-    value.forEachVariable(
-        [&](const Atom& atom) { dynamic |= atom.kind == Atom::Kind::Size || !atom.left.isConstant(); });
-    const std::optional<Sym> lowest = dynamic ? boundOverIndices(value, false) : std::nullopt;
-    return lowest && provablyNonNegative(*lowest);
-  }
-  return nonNegativeFromLowestSizes(value) || nonNegativeWhenRelaxed(value);
 }
 
 bool provablyWithin(const Sym& value, const Sym& extent) {

@@ -12,6 +12,7 @@ struct Sym::Terms {
   std::vector<Term> list;
   size_t hash = 0;
   bool has_index = false;
+  double index_atoms = 0;
 };
 
 namespace {
@@ -26,13 +27,17 @@ bool sameFactors(const Term& a, const Term& b) {
 
 int64_t checkedSum(int64_t a, int64_t b) {
   int64_t result = 0;
-  NVF_CHECK(!__builtin_add_overflow(a, b, &result), "a size does not fit in 64 bits: ", a, " + ", b);
+  if (__builtin_add_overflow(a, b, &result)) {
+    throw Overflow(concat("a size does not fit in 64 bits: ", a, " + ", b));
+  }
   return result;
 }
 
 int64_t checkedProduct(int64_t a, int64_t b) {
   int64_t result = 0;
-  NVF_CHECK(!__builtin_mul_overflow(a, b, &result), "a size does not fit in 64 bits: ", a, " * ", b);
+  if (__builtin_mul_overflow(a, b, &result)) {
+    throw Overflow(concat("a size does not fit in 64 bits: ", a, " * ", b));
+  }
   return result;
 }
 
@@ -98,6 +103,8 @@ Sym Sym::sum(std::vector<Term> terms, int64_t constant) {
     for (const AtomPtr& factor : term.factors) {
       merged.hash = mixHash(merged.hash, factor->hash);
       merged.has_index |= factor->has_index;
+      merged.index_atoms +=
+          factor->has_index ? 1 + factor->left.indexAtoms() + factor->right.indexAtoms() : 0;
     }
   }
   Sym result(constant);
@@ -156,6 +163,10 @@ const Atom* Sym::atom() const {
 
 bool Sym::hasIndex() const {
   return terms_ && terms_->has_index;
+}
+
+double Sym::indexAtoms() const {
+  return terms_ ? terms_->index_atoms : 0;
 }
 
 void Sym::forEachVariable(const std::function<void(const Atom&)>& visit) const {
@@ -226,15 +237,17 @@ std::string Sym::toString() const {
 }
 
 Sym Sym::mapAtoms(const std::function<Sym(const AtomPtr&)>& replace) const {
-  Sym total = constant_;
+  std::vector<Term> replaced;
+  int64_t constant = constant_;
   for (const Term& term : terms()) {
     Sym part = term.coefficient;
     for (const AtomPtr& factor : term.factors) {
       part *= replace(factor);
     }
-    total += part;
+    replaced.insert(replaced.end(), part.terms().begin(), part.terms().end());
+    constant = checkedSum(constant, part.constant_);
   }
-  return total;
+  return replaced.empty() ? constant : sum(std::move(replaced), constant);
 }
 
 Sym Sym::mapIndices(const std::function<Sym(const AtomPtr&)>& replace) const {

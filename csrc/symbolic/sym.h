@@ -46,6 +46,8 @@ class Sym {
   const Atom* atom() const;
 
   bool hasIndex() const;
+  // How many atoms with an index it has when it is written out, which is what working on it costs.
+  double indexAtoms() const;
   bool dependsOn(const Sym& variable) const;
   void forEachVariable(const std::function<void(const Atom&)>& visit) const;
 
