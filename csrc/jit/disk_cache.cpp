@@ -76,10 +76,10 @@ std::vector<Entry> listEntries(int folder) {
 }  // namespace
 
 std::filesystem::path DiskCache::configuredRoot() {
-  if (const auto root = environmentVariable("NVFUSER_CACHE_DIR")) {
+  if (const auto root = environmentPath("NVFUSER_CACHE_DIR")) {
     return *root;
   }
-  if (const auto caches = environmentVariable("XDG_CACHE_HOME")) {
+  if (const auto caches = environmentPath("XDG_CACHE_HOME")) {
     return *caches + "/nvfuser_backend";
   }
   if (const auto home = environmentVariable("HOME")) {

@@ -1,16 +1,15 @@
 // Environment variables.
 #pragma once
 
-#include <cstdlib>
 #include <optional>
 #include <string>
 
 namespace nvf {
 
 // An empty variable counts as unset.
-inline std::optional<std::string> environmentVariable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr && *value != '\0' ? std::optional<std::string>(value) : std::nullopt;
-}
+std::optional<std::string> environmentVariable(const char* name);
+
+// The same for one that starts with a path. No shell has seen a `~` that was quoted or set from Python.
+std::optional<std::string> environmentPath(const char* name);
 
 }  // namespace nvf

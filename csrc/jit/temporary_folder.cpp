@@ -14,7 +14,7 @@
 namespace nvf {
 
 TemporaryFolder::TemporaryFolder() {
-  const std::string parent = environmentVariable("TMPDIR").value_or("/tmp");
+  const std::string parent = environmentPath("TMPDIR").value_or("/tmp");
   std::string pattern = parent + "/nvfuser-XXXXXX";
   if (mkdtemp(pattern.data()) == nullptr) {
     const std::string reason = std::generic_category().message(errno);

@@ -19,4 +19,6 @@ class Report:
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
         """Writes one self-contained page with the segment graph, the table and each kernel's source."""
-        Path(path).write_text(as_html(self.segments), encoding="utf-8", errors="backslashreplace")
+        Path(path).expanduser().write_text(
+            as_html(self.segments), encoding="utf-8", errors="backslashreplace"
+        )
