@@ -24,18 +24,19 @@ Command operator+(Command command, const Command& more) {
 
 // CXX may be several words, as in "ccache g++".
 Command hostCompiler() {
-  std::istringstream words(environmentVariable("CXX").value_or(""));
+  std::istringstream words(environmentPath("CXX").value_or(""));
   const Command command(std::istream_iterator<std::string>(words), {});
   return command.empty() ? Command{"c++"} : command;
 }
 
 Command compilerFlags() {
   // Arithmetic as on the GPU. Optimising would cost more time than most kernels run for.
-  const Command language = {"-std=c++20", "-O0", "-ffp-contract=off", "-fwrapv", "-fno-strict-aliasing"};
+  const Command language = {"-std=c++20", "-O0", "-ffp-contract=off", "-fno-strict-aliasing"};
+  const Command checks = {"-fsanitize=signed-integer-overflow"};  // entry.cuh has the handlers.
   const Command stack = {concat("-Wframe-larger-than=", emulator::Fiber::kLargestFrame),
                          concat("-Werror=frame-larger-than=", emulator::Fiber::kLargestFrame)};
   const Command linking = {"-shared", "-fPIC", "-fvisibility=hidden", "-nostdlib", "-pipe"};
-  return language + stack + linking;
+  return language + checks + stack + linking;
 }
 
 class EmulatorToolchain final : public Toolchain {

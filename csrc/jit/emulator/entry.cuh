@@ -40,6 +40,17 @@ constexpr ExportedKernel exportKernel(int thread_limit, void (*)(Parameters...))
 
 }  // namespace nvf::emulator
 
+// The compiler calls these where signed arithmetic overflows. On a GPU that is undefined, and need not wrap.
+#define NVF_REFUSE_OVERFLOW(operation, ...)                                   \
+  extern "C" void __ubsan_handle_##operation##_overflow(void*, __VA_ARGS__) { \
+    nvf::emulator::machine->fail_overflow(nvf::emulator::machine->grid);      \
+  }
+NVF_REFUSE_OVERFLOW(add, void*, void*)
+NVF_REFUSE_OVERFLOW(sub, void*, void*)
+NVF_REFUSE_OVERFLOW(mul, void*, void*)
+NVF_REFUSE_OVERFLOW(divrem, void*, void*)
+NVF_REFUSE_OVERFLOW(negate, void*)
+
 #define NVF_KERNEL(threads, blocks_per_multiprocessor) \
   constexpr int kKernelThreadLimit = threads;          \
   static void

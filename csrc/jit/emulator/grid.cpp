@@ -40,7 +40,8 @@ Grid::Grid(std::string name, const ExportedKernel& kernel, const LaunchShape& sh
                .arrive_at_cluster = callMethod<&Grid::arriveAtCluster>,
                .wait_for_cluster = callMethod<&Grid::waitForCluster>,
                .store_to_peer = callMethod<&Grid::storeToPeer>,
-               .fail_index_check = callMethod<&Grid::failIndexCheck>},
+               .fail_index_check = callMethod<&Grid::failIndexCheck>,
+               .fail_overflow = callMethod<&Grid::failOverflow>},
       threads_(shape.blocks_per_cluster * shape.threads),
       blocks_(shape.blocks_per_cluster),
       stacks_(threads_.size() * Fiber::kStackBytes) {
@@ -285,6 +286,10 @@ void Grid::storeToPeer(unsigned* local, int rank, unsigned word) {
 
 void Grid::failIndexCheck(const char* complaint) {
   throw UserError(concat(complaint, " in ", describe(*current_)));
+}
+
+void Grid::failOverflow() {
+  throw InternalError(concat(describe(*current_), ": signed integer arithmetic overflows"));
 }
 
 }  // namespace nvf::emulator

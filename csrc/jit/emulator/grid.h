@@ -74,6 +74,7 @@ class Grid {
   void waitForCluster();
   void storeToPeer(unsigned* local, int rank, unsigned word);
   void failIndexCheck(const char* complaint);
+  void failOverflow();
 
   void runCluster(int cluster);
   Fiber& idleFiber();

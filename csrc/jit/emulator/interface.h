@@ -26,6 +26,7 @@ struct Machine {
   void (*wait_for_cluster)(Grid*);
   void (*store_to_peer)(Grid*, unsigned* local, int rank, unsigned word);
   void (*fail_index_check)(Grid*, const char* complaint);
+  void (*fail_overflow)(Grid*);
 };
 
 // A compiled kernel's only symbol, under the name nvf_exported_kernel.
