@@ -1,7 +1,8 @@
 #include "jit/compile_to_cubin.h"
 
-#include <cstdlib>
+#include <algorithm>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "errors.h"
@@ -11,10 +12,19 @@
 namespace nvf {
 namespace {
 
+// For a GPU that NVRTC does not know, the latest one before it, whose PTX the driver can translate.
+std::optional<int> ptxArchitecture(const NvrtcLibrary& nvrtc, int architecture) {
+  const auto later = std::ranges::upper_bound(nvrtc.architectures, architecture);
+  return later == nvrtc.architectures.begin() || later[-1] == architecture ? std::nullopt
+                                                                           : std::optional(later[-1]);
+}
+
 std::vector<std::string> optionsFor(const NvrtcLibrary& nvrtc, int architecture) {
+  const std::optional<int> ptx = ptxArchitecture(nvrtc, architecture);
   // Without contraction a value has the same bits in every kernel that computes it.
-  std::vector<std::string> options = {"--std=c++20", concat("--gpu-architecture=sm_", architecture),
-                                      "--fmad=false", "-default-device", "--ptxas-options=-v"};
+  std::vector<std::string> options = {
+      "--std=c++20", concat("--gpu-architecture=", ptx ? "compute_" : "sm_", ptx.value_or(architecture)),
+      "--fmad=false", "-default-device", "--ptxas-options=-v"};
   if (nvrtc.isAtLeast(12, 4)) {
     options.emplace_back("--minimal");
   }
@@ -60,9 +70,10 @@ Cubin compileOnce(const KernelSource& source, int architecture, int spills) {
   NVF_ASSERT(result == 0, "NVRTC cannot compile ", source.name, " for sm_", architecture, ": ",
              nvrtc.get_error_string(result), "\n", cubin.log);
 
-  check(nvrtc.get_cubin_size(program, &size));
+  const bool ptx = ptxArchitecture(nvrtc, architecture).has_value();
+  check((ptx ? nvrtc.get_ptx_size : nvrtc.get_cubin_size)(program, &size));
   cubin.image.resize(size);
-  check(nvrtc.get_cubin(program, cubin.image.data()));
+  check((ptx ? nvrtc.get_ptx : nvrtc.get_cubin)(program, cubin.image.data()));
   const size_t report = cubin.log.find("Function properties for " + source.name + "\n");
   cubin.resources = {.registers = numberBefore(cubin.log, " registers", report),
                      .spilled_bytes = numberBefore(cubin.log, " bytes stack frame", report)};

@@ -8,7 +8,7 @@
 namespace nvf {
 
 struct Cubin {
-  std::string image;
+  std::string image;          // PTX, with no report, for a GPU that is newer than NVRTC.
   std::string log;            // Warnings, and the report of ptxas.
   KernelResources resources;  // From that report.
 };

@@ -32,6 +32,7 @@ CudaDriver CudaDriver::load(const char* file) {
   bindFunction(driver.module_get_function, library, "cuModuleGetFunction", kDriverAdvice);
   bindFunction(driver.function_get_attribute, library, "cuFuncGetAttribute", kDriverAdvice);
   bindFunction(driver.function_set_attribute, library, "cuFuncSetAttribute", kDriverAdvice);
+  bindFunction(driver.count_active_clusters, library, "cuOccupancyMaxActiveClusters", kDriverAdvice);
   bindFunction(driver.launch_kernel, library, "cuLaunchKernel", kDriverAdvice);
   bindFunction(driver.launch_kernel_ex, library, "cuLaunchKernelEx", kDriverAdvice);
 
@@ -58,6 +59,12 @@ CudaDriver::Device CudaDriver::device(int index) const {
   const Result result = device_get(&handle, index);
   NVF_CHECK(result == 0, "cannot use CUDA device ", index, ": ", describe(result));
   return handle;
+}
+
+CudaDriver::Context CudaDriver::primaryContext(int index) const {
+  Context context = nullptr;
+  check(primary_context_retain(&context, device(index)), "open", "the primary context");
+  return context;
 }
 
 }  // namespace nvf

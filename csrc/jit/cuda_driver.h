@@ -68,6 +68,9 @@ struct CudaDriver {
   // Throws UserError if there is no such device.
   Device device(int index) const;
 
+  // Never released: like torch, the kernels use it until the process ends.
+  Context primaryContext(int index) const;
+
   int version = 0;  // 12040 is CUDA 12.4.
 
   Result (*init)(unsigned flags) = nullptr;
@@ -84,6 +87,7 @@ struct CudaDriver {
   Result (*module_get_function)(Function*, Module, const char* name) = nullptr;
   Result (*function_get_attribute)(int*, FunctionAttribute, Function) = nullptr;
   Result (*function_set_attribute)(Function, FunctionAttribute, int) = nullptr;
+  Result (*count_active_clusters)(int*, Function, const LaunchConfig*) = nullptr;
   Result (*launch_kernel)(Function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
                           unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream,
                           void** arguments, void** extra) = nullptr;

@@ -37,6 +37,22 @@ class ContextScope {
   CudaDriver::Context displaced_ = nullptr;
 };
 
+struct ClusterLaunch {
+  ClusterLaunch(const LaunchShape& shape, void* stream)
+      : cluster{.dimensions = {static_cast<unsigned>(shape.blocks_per_cluster), 1, 1}},
+        config{.grid = {static_cast<unsigned>(shape.blocks), 1, 1},
+               .block = {static_cast<unsigned>(shape.threads), 1, 1},
+               .shared_bytes = static_cast<unsigned>(shape.shared_bytes),
+               .stream = stream,
+               .attributes = &cluster,
+               .attribute_count = 1} {}
+  ClusterLaunch(const ClusterLaunch&) = delete;
+  ClusterLaunch& operator=(const ClusterLaunch&) = delete;
+
+  CudaDriver::ClusterAttribute cluster;
+  CudaDriver::LaunchConfig config;
+};
+
 }  // namespace
 
 CudaKernel::CudaKernel(const CudaDriver& driver, CudaDriver::Context context, std::string name,
@@ -76,34 +92,38 @@ void CudaKernel::allow(std::atomic<bool>& allowed, Attribute attribute, int valu
   }
 }
 
-void CudaKernel::launch(const LaunchShape& shape, void** arguments, std::span<const BufferExtent> /*buffers*/,
-                        void* stream) const {
-  NVF_ASSERT(shape.blocks <= std::numeric_limits<int>::max(), name_, " has too many blocks: ", shape.blocks);
-  const auto blocks = static_cast<unsigned>(shape.blocks);
-  const auto threads = static_cast<unsigned>(shape.threads);
-  const auto shared_bytes = static_cast<unsigned>(shape.shared_bytes);
-
-  const ContextScope scope(driver_, context_);
+void CudaKernel::raiseLimitsFor(const LaunchShape& shape) const {
   if (shape.shared_bytes > kDefaultSharedBytes) {
     allow(allows_large_shared_, Attribute::DynamicSharedLimit, shared_bytes_per_block_);
   }
   if (shape.blocks_per_cluster > kPortableClusterBlocks) {
     allow(allows_large_clusters_, Attribute::NonPortableClusters, 1);
   }
+}
 
-  CudaDriver::Result result = 0;
-  if (shape.blocks_per_cluster == 1) {
-    result = driver_.launch_kernel(function_, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, arguments,
-                                   nullptr);
-  } else {
-    const CudaDriver::ClusterAttribute cluster{
-        .dimensions = {static_cast<unsigned>(shape.blocks_per_cluster), 1, 1}};
-    const CudaDriver::LaunchConfig config{{blocks, 1, 1}, {threads, 1, 1}, shared_bytes, stream, &cluster, 1};
-    result = driver_.launch_kernel_ex(&config, function_, arguments, nullptr);
-  }
-  NVF_ASSERT(result == 0, "the CUDA driver cannot launch ", name_, " with ", blocks, " blocks of ", threads,
-             " threads, ", shared_bytes, " shared bytes and clusters of ", shape.blocks_per_cluster, ": ",
-             driver_.describe(result));
+bool CudaKernel::fitsCluster(const LaunchShape& shape) const {
+  const ContextScope scope(driver_, context_);
+  raiseLimitsFor(shape);
+  const ClusterLaunch launch(shape, nullptr);
+  int clusters = 0;
+  return driver_.count_active_clusters(&clusters, function_, &launch.config) == 0 && clusters > 0;
+}
+
+void CudaKernel::launch(const LaunchShape& shape, void** arguments, std::span<const BufferExtent> /*buffers*/,
+                        void* stream) const {
+  NVF_ASSERT(shape.blocks <= std::numeric_limits<int>::max(), name_, " has too many blocks: ", shape.blocks);
+  const ContextScope scope(driver_, context_);
+  raiseLimitsFor(shape);
+  const ClusterLaunch launch(shape, stream);
+  const CudaDriver::LaunchConfig& config = launch.config;
+  const CudaDriver::Result result =
+      shape.blocks_per_cluster == 1
+          ? driver_.launch_kernel(function_, config.grid[0], 1, 1, config.block[0], 1, 1, config.shared_bytes,
+                                  stream, arguments, nullptr)
+          : driver_.launch_kernel_ex(&config, function_, arguments, nullptr);
+  NVF_ASSERT(result == 0, "the CUDA driver cannot launch ", name_, " with ", shape.blocks, " blocks of ",
+             shape.threads, " threads, ", shape.shared_bytes, " shared bytes and clusters of ",
+             shape.blocks_per_cluster, ": ", driver_.describe(result));
 }
 
 }  // namespace nvf

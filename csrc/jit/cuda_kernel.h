@@ -21,8 +21,11 @@ class CudaKernel final : public LoadedKernel {
   void launch(const LaunchShape& shape, void** arguments, std::span<const BufferExtent> buffers,
               void* stream) const override;
   KernelResources resources() const override { return resources_; }
+  // Whether the device has room for one cluster of such a launch.
+  bool fitsCluster(const LaunchShape& shape) const;
 
  private:
+  void raiseLimitsFor(const LaunchShape& shape) const;
   void allow(std::atomic<bool>& allowed, CudaDriver::FunctionAttribute attribute, int value) const;
 
   const CudaDriver& driver_;

@@ -10,15 +10,12 @@ namespace {
 class CudaToolchain final : public Toolchain {
  public:
   CudaToolchain(int device_index, const DeviceProperties& properties)
-      : driver_(CudaDriver::get()), properties_(properties) {
+      : driver_(CudaDriver::get()), properties_(properties), context_(driver_.primaryContext(device_index)) {
     // A cubin runs on any driver of its compiler's major version, or of a later one.
     const int needed = NvrtcLibrary::get().major;
     NVF_CHECK(driver_.version / 1000 >= needed, "the NVIDIA driver supports CUDA ", driver_.version / 1000,
               " but NVRTC is from CUDA ", needed, ". Install a newer driver, or a build of PyTorch for CUDA ",
               driver_.version / 1000, ".");
-    // Never released: like torch, the kernels use it until the process ends.
-    driver_.check(driver_.primary_context_retain(&context_, driver_.device(device_index)), "open",
-                  "the primary context");
   }
 
   std::string identity() const override { return cubinCompilerIdentity(properties_.architecture); }
@@ -35,7 +32,7 @@ class CudaToolchain final : public Toolchain {
  private:
   const CudaDriver& driver_;
   DeviceProperties properties_;
-  CudaDriver::Context context_ = nullptr;
+  CudaDriver::Context context_;
 };
 
 }  // namespace

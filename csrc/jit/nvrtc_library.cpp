@@ -31,7 +31,7 @@ std::vector<fs::path> searchFolders() {
   if (const fs::path torch = folderOf(dlopen("libc10.so", RTLD_LAZY | RTLD_NOLOAD)); !torch.empty()) {
     folders = {torch / "../../nvidia/cu13/lib", torch / "../../nvidia/cuda_nvrtc/lib", torch};
   }
-  if (const auto toolkit = environmentVariable("CUDA_HOME")) {
+  if (const auto toolkit = environmentPath("CUDA_HOME")) {
     folders.emplace_back(*toolkit + "/lib64");
   }
   folders.emplace_back();  // The dynamic linker's own search.
@@ -55,6 +55,18 @@ void* openNvrtc(const std::vector<const char*>& names) {
   throw UserError(concat("cannot find NVRTC (", join(names, " or "), "). ", kNvrtcAdvice));
 }
 
+std::vector<int> architecturesOf(void* library) {
+  NvrtcLibrary::Result (*get_count)(int*) = nullptr;
+  NvrtcLibrary::Result (*get_list)(int*) = nullptr;
+  bindFunction(get_count, library, "nvrtcGetNumSupportedArchs", kNvrtcAdvice);
+  bindFunction(get_list, library, "nvrtcGetSupportedArchs", kNvrtcAdvice);
+  int count = 0;
+  get_count(&count);
+  std::vector<int> architectures(count);
+  NVF_CHECK(count > 0 && get_list(architectures.data()) == 0, "NVRTC lists no architecture. ", kNvrtcAdvice);
+  return architectures;
+}
+
 }  // namespace
 
 NvrtcLibrary NvrtcLibrary::load(const std::vector<const char*>& names) {
@@ -69,6 +81,9 @@ NvrtcLibrary NvrtcLibrary::load(const std::vector<const char*>& names) {
   bindFunction(nvrtc.get_program_log, library, "nvrtcGetProgramLog", kNvrtcAdvice);
   bindFunction(nvrtc.get_cubin_size, library, "nvrtcGetCUBINSize", kNvrtcAdvice);
   bindFunction(nvrtc.get_cubin, library, "nvrtcGetCUBIN", kNvrtcAdvice);
+  bindFunction(nvrtc.get_ptx_size, library, "nvrtcGetPTXSize", kNvrtcAdvice);
+  bindFunction(nvrtc.get_ptx, library, "nvrtcGetPTX", kNvrtcAdvice);
+  nvrtc.architectures = architecturesOf(library);
   NVF_CHECK(nvrtc.version(&nvrtc.major, &nvrtc.minor) == 0, "NVRTC does not report its version. ",
             kNvrtcAdvice);
 

@@ -21,6 +21,7 @@ struct NvrtcLibrary {
 
   int major = 0;
   int minor = 0;
+  std::vector<int> architectures;  // Those that it compiles for, ascending.
 
   Result (*version)(int* major, int* minor) = nullptr;
   const char* (*get_error_string)(Result) = nullptr;
@@ -32,6 +33,8 @@ struct NvrtcLibrary {
   Result (*get_program_log)(Program, char*) = nullptr;
   Result (*get_cubin_size)(Program, size_t*) = nullptr;
   Result (*get_cubin)(Program, char*) = nullptr;
+  Result (*get_ptx_size)(Program, size_t*) = nullptr;
+  Result (*get_ptx)(Program, char*) = nullptr;
 };
 
 }  // namespace nvf
