@@ -1,6 +1,9 @@
 #include "torch_integration/aten_layouts.h"
 
 #include <ATen/ATen.h>
+#include <ATen/ThreadLocalState.h>
+
+#include <future>
 
 #include "torch_integration/dispatcher_call.h"
 #include "torch_integration/expr_eval.h"
@@ -39,6 +42,10 @@ c10::SmallVector<at::Tensor, 4> runOnMeta(const Expr& expr, const SizeBindings& 
       std::ranges::none_of(expr.outputs(), is_planned)) {
     return {};
   }
+  // A new thread's state has none of the caller's modes, transforms and profilers, which must not see this.
+  static const auto* const kFreshState =
+      std::async(std::launch::async, [] { return new at::ThreadLocalState; }).get();
+  const at::ThreadLocalStateGuard unobserved(*kFreshState);
   std::vector<c10::IValue> inputs;
   for (Val* input : expr.inputs()) {
     std::optional<c10::IValue> value = metaValue(input, sizes);

@@ -50,6 +50,11 @@ DispatcherCall::DispatcherCall(const c10::OperatorHandle& op, std::vector<Argume
                                              : schema.name();
 }
 
+const DispatcherCall::Argument* DispatcherCall::argument(std::string_view parameter) const {
+  const std::optional<int> position = op_.schema().argumentIndexWithName(parameter);
+  return position ? &arguments_[*position] : nullptr;
+}
+
 c10::SmallVector<at::Tensor, 4> DispatcherCall::run(c10::ArrayRef<c10::IValue> inputs,
                                                     std::optional<at::Device> device) const {
   const std::vector<c10::Argument>& parameters = op_.schema().arguments();

@@ -26,6 +26,10 @@ struct DispatcherCall final : AtenCall {
     return op_.operator_name().name.starts_with("aten::") || op_.operator_name().name.starts_with("prims::");
   }
 
+  bool hasTag(at::Tag tag) const { return op_.hasTag(tag); }
+  // Null if the op has no parameter of that name.
+  const Argument* argument(std::string_view parameter) const;
+
   // Given the expression's inputs. `device` replaces the device arguments.
   c10::SmallVector<at::Tensor, 4> run(c10::ArrayRef<c10::IValue> inputs,
                                       std::optional<at::Device> device = std::nullopt) const;

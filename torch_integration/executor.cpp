@@ -6,9 +6,12 @@
 #include <c10/core/GradMode.h>
 
 #include <cstring>
+#include <unordered_set>
 
 #include "errors.h"
 #include "jit/query_device.h"
+#include "torch_integration/expr_eval.h"
+#include "torch_integration/recordable.h"
 
 namespace nvf {
 namespace {
@@ -36,38 +39,62 @@ std::vector<int64_t> signatureOf(const std::vector<c10::IValue>& inputs) {
   return signature;
 }
 
-bool isUpdated(const Fusion& fusion, size_t position) {
-  return std::ranges::count(fusion.updates(), fusion.inputs()[position], &Update::target) > 0;
-}
-
-struct StandIn {
-  at::Tensor given;
-  at::Tensor copy;
-};
-
-// Kernels read memory, where negated views and zero tensors do not hold their values, so copies replace
-// them. Returns those that the fusion updates.
-std::vector<StandIn> materialize(const Fusion& fusion, std::vector<c10::IValue>& inputs) {
-  std::vector<StandIn> updated;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (inputs[i].isTensor() && inputs[i].toTensor().defined() &&
-        (inputs[i].toTensor().is_neg() || inputs[i].toTensor()._is_zerotensor())) {
-      const at::Tensor given = inputs[i].toTensor();
-      inputs[i] = given.clone();
-      if (isUpdated(fusion, i)) {
-        updated.push_back({given, inputs[i].toTensor()});
-      }
-    }
+std::vector<bool> updatedInputs(const Fusion& fusion) {
+  std::unordered_set<const Val*> targets;
+  for (const Update& update : fusion.updates()) {
+    targets.insert(update.target);
+  }
+  std::vector<bool> updated;
+  for (const Val* input : fusion.inputs()) {
+    updated.push_back(targets.contains(input));
   }
   return updated;
 }
 
+// Empty if kernels can read them all.
+std::string whyUnreadable(const std::vector<c10::IValue>& inputs) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].isTensor() && inputs[i].toTensor().defined()) {
+      if (const char* kind = unreadableKind(inputs[i].toTensor())) {
+        return concat("input ", i, " is ", kind, ", which generated kernels cannot read");
+      }
+    }
+  }
+  return "";
+}
+
+struct Replaced {
+  at::Tensor given;
+  at::Tensor copy;
+};
+
+// Leaves each tensor with memory that holds its values, and is its own if it is written. Returns the updated
+// ones that a copy replaces.
+std::vector<Replaced> materialize(std::vector<c10::IValue>& inputs, const std::vector<bool>& updated) {
+  std::vector<Replaced> replaced;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!inputs[i].isTensor() || !inputs[i].toTensor().defined()) {
+      continue;
+    }
+    if (!holdsItsValues(inputs[i].toTensor())) {
+      const at::Tensor given = inputs[i].toTensor();
+      inputs[i] = given.clone();
+      if (updated[i]) {
+        replaced.push_back({given, inputs[i].toTensor()});
+      }
+    } else if (updated[i]) {
+      inputs[i].toTensor().mutable_data_ptr();  // Ends a copy-on-write, which a graph's replay would not.
+    }
+  }
+  return replaced;
+}
+
 // CPU tensors that are mapped from a file may lie at any address, as no CUDA tensor does.
-void alignReadOnlyInputs(const Fusion& fusion, std::vector<c10::IValue>& inputs) {
+void alignReadOnlyInputs(std::vector<c10::IValue>& inputs, const std::vector<bool>& updated) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     const at::Tensor given = inputs[i].isTensor() ? inputs[i].toTensor() : at::Tensor();
     if (given.defined() && given.is_cpu() && given.numel() > 0 && alignmentOf(given) < given.element_size() &&
-        !isUpdated(fusion, i)) {
+        !updated[i]) {
       inputs[i] = allocate(given.sizes(), given.strides(), given.scalar_type(), given.device());
       std::memcpy(inputs[i].toTensor().data_ptr(), given.const_data_ptr(), spanInBytes(given));
     }
@@ -102,7 +129,10 @@ Executor::Executor(std::shared_ptr<const Fusion> fusion, ExecutorOptions options
       session_(std::move(session)),
       observer_(std::move(observer)),
       binder_(*fusion_),
-      layouts_(options_.discard_python_error) {
+      layouts_(options_.discard_python_error),
+      updated_(updatedInputs(*fusion_)),
+      depends_on_library_flags_(options_.allowsGraphs() &&
+                                std::ranges::any_of(fusion_->exprs(), &Expr::is<AtenOp>)) {
   NVF_CHECK(options_.target != Target::Cuda || (options_.device.is_cuda() && options_.device.has_index()),
             "the cuda target needs tensors on a CUDA device, not on ", options_.device);
   NVF_CHECK(options_.target != Target::Emulator || options_.device.is_cpu(),
@@ -116,30 +146,47 @@ std::vector<c10::IValue> Executor::run(std::vector<c10::IValue> inputs) {
   NVF_CHECK(inputs.size() == fusion_->inputs().size(), "the fusion takes ", fusion_->inputs().size(),
             " inputs, not ", inputs.size());
   const c10::NoGradGuard no_grad;
-  const at::AutoDispatchBelowADInplaceOrView below_autograd;
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   const c10::OptionalDeviceGuard on_device(options_.device.is_cuda() ? std::optional(options_.device)
                                                                      : std::nullopt);
-  const std::vector<StandIn> updated = materialize(*fusion_, inputs);
+  if (const std::string reason = whyUnreadable(inputs); !reason.empty()) {
+    NVF_CHECK(observer_.stand_in, reason);
+    return runUnplanned(inputs);
+  }
+  const at::AutoDispatchBelowADInplaceOrView below_autograd;
+  const std::vector<Replaced> replaced = materialize(inputs, updated_);
   if (options_.target == Target::Emulator) {
-    alignReadOnlyInputs(*fusion_, inputs);
+    alignReadOnlyInputs(inputs, updated_);
   }
   const std::shared_ptr<GraphRunner> runner = runnerFor(inputs);
-  std::vector<c10::IValue> outputs = runner->run(
-      std::move(inputs), *session_, [this](const Expr& expr, size_t output, const at::Tensor& result) {
-        ++session_->layout_mismatches;
-        if (layouts_.learn(expr, output, result)) {
-          forgetPlans();
-        }
-      });
-  for (const auto& [given, copy] : updated) {
+  const auto on_mismatch = [this](const Expr& expr, size_t output, const at::Tensor& result) {
+    ++session_->layout_mismatches;
+    if (layouts_.learn(expr, output, result)) {
+      forgetPlans();
+    }
+  };
+  std::vector<c10::IValue> outputs =
+      runner != nullptr ? runner->run(std::move(inputs), *session_, on_mismatch) : runUnplanned(inputs);
+  for (const auto& [given, copy] : replaced) {
     given.copy_(copy);
   }
   return outputs;
 }
 
+std::vector<c10::IValue> Executor::runUnplanned(const std::vector<c10::IValue>& inputs) {
+  {
+    const std::scoped_lock lock(mutex_);
+    latest_ = nullptr;
+  }
+  return observer_.stand_in ? observer_.stand_in(inputs)
+                            : evaluateFusion(*fusion_, inputs, bindSizes(inputs), options_.device);
+}
+
 std::shared_ptr<GraphRunner> Executor::runnerFor(const std::vector<c10::IValue>& inputs) {
   InputSignature signature = signatureOf(inputs);
+  if (depends_on_library_flags_) {
+    appendLibraryFlags(signature);
+  }
   {
     const std::scoped_lock lock(mutex_);
     if (const CachedPlan* cached =
@@ -148,17 +195,25 @@ std::shared_ptr<GraphRunner> Executor::runnerFor(const std::vector<c10::IValue>&
       return cached->runner;
     }
   }
+  const SizeBindings sizes = bindSizes(inputs);
+  std::shared_ptr<const Runtime> runtime = runtimeFor(sizes, inputs);
+  if (runtime == nullptr) {
+    return nullptr;
+  }
+  auto runner = std::make_shared<GraphRunner>(LaunchPlan(std::move(runtime), sizes));
+  const std::scoped_lock lock(mutex_);
+  addRecent(plans_, {std::move(signature), runner}, kMostPlans);
+  latest_ = runner;
+  return runner;
+}
+
+SizeBindings Executor::bindSizes(const std::vector<c10::IValue>& inputs) const {
   std::vector<InputFacts> facts;
   facts.reserve(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
     facts.push_back(examine(i, inputs[i]));
   }
-  const SizeBindings sizes = binder_.bind(facts);
-  auto runner = std::make_shared<GraphRunner>(LaunchPlan(runtimeFor(sizes, inputs), sizes));
-  const std::scoped_lock lock(mutex_);
-  addRecent(plans_, {std::move(signature), runner}, kMostPlans);
-  latest_ = runner;
-  return runner;
+  return binder_.bind(facts);
 }
 
 InputFacts Executor::examine(size_t position, const c10::IValue& input) const {
@@ -197,9 +252,11 @@ std::shared_ptr<const Runtime> Executor::runtimeFor(const SizeBindings& sizes,
       return *known;
     }
   }
-  std::shared_ptr<const Runtime> runtime = build(sizes, inputs);
-  const std::scoped_lock lock(mutex_);
-  addRecent(runtimes_, runtime, kMostRuntimes);
+  std::shared_ptr<const Runtime> runtime = planning_failed_ ? nullptr : build(sizes, inputs);
+  if (runtime != nullptr) {
+    const std::scoped_lock lock(mutex_);
+    addRecent(runtimes_, runtime, kMostRuntimes);
+  }
   return runtime;
 }
 
@@ -212,11 +269,17 @@ std::shared_ptr<const Runtime> Executor::build(const SizeBindings& sizes,
   };
   std::shared_ptr<const Runtime> runtime;
   try {
-    runtime = std::make_shared<const Runtime>(*fusion_, binder_, sizes, layouts_, options_, *session_);
+    blameCompiler([&] {
+      runtime = std::make_shared<const Runtime>(*fusion_, binder_, sizes, layouts_, options_, *session_);
+    });
   } catch (const InternalError& error) {
     ++session_->compiler_failures;
-    report(error.what(), /*fatal=*/true);
-    throw;
+    report(error.what(), /*fatal=*/options_.strict);
+    if (options_.strict) {
+      throw;
+    }
+    planning_failed_ = true;
+    return nullptr;
   }
   report(runtime->failure(), /*fatal=*/false);
   if (observer_.on_build) {

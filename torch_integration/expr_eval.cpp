@@ -236,4 +236,25 @@ std::vector<at::Tensor> evaluateRegion(const Region& region, const std::function
   return outputs;
 }
 
+std::vector<c10::IValue> evaluateFusion(const Fusion& fusion, const std::vector<c10::IValue>& inputs,
+                                        const SizeBindings& sizes, at::Device device) {
+  NVF_ASSERT(fusion.updates().empty(), "ATen cannot stand in for a fusion that updates its inputs");
+  std::unordered_map<const Val*, c10::IValue> values;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    values[fusion.inputs()[i]] = inputs[i];
+  }
+  const auto value_of = [&](Val* value) {
+    return values.contains(value) ? values.at(value) : evaluateScalar(*value->asScalar(), sizes);
+  };
+  for (const Expr* expr : fusion.exprs()) {
+    const Tensors results = evaluateRegion({{}, {expr}, expr->outputs()}, value_of, sizes, device);
+    for (size_t i = 0; i < results.size(); ++i) {
+      values[expr->outputs()[i]] = results[i];
+    }
+  }
+  std::vector<c10::IValue> outputs;
+  std::ranges::transform(fusion.outputs(), std::back_inserter(outputs), value_of);
+  return outputs;
+}
+
 }  // namespace nvf

@@ -17,4 +17,8 @@ c10::IValue evaluateScalar(const Scalar& scalar, const SizeBindings& sizes);
 std::vector<at::Tensor> evaluateRegion(const Region& region, const std::function<c10::IValue(Val*)>& value_of,
                                        const SizeBindings& sizes, at::Device device);
 
+// A whole fusion as it was built, with no pass and no layouts. It may neither update an input nor call ATen.
+std::vector<c10::IValue> evaluateFusion(const Fusion& fusion, const std::vector<c10::IValue>& inputs,
+                                        const SizeBindings& sizes, at::Device device);
+
 }  // namespace nvf

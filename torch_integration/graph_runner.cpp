@@ -6,7 +6,7 @@
 #include <chrono>
 #include <unordered_set>
 
-#include "torch_integration/dispatcher_call.h"
+#include "torch_integration/recordable.h"
 
 namespace nvf {
 namespace {
@@ -19,33 +19,12 @@ constexpr int64_t kReplaysThatPay = 16;
 // What is copied in or out exists twice, so this bounds what a graph adds to a program's memory.
 constexpr size_t kMostCopiedBytes = 64 << 20;
 
-// Most ops that wait for the device only fail a capture. The solver libraries do not survive it.
-bool usesSolvers(const AtenCall& call) {
-  constexpr std::array kMarks{"linalg", "cholesky", "solve", "lu_with", "lu_unpack", "geqrf", "ormqr"};
-  return std::ranges::any_of(kMarks,
-                             [&](const char* mark) { return call.name.find(mark) != std::string::npos; });
-}
-
-bool mayBeCaptured(const Runtime& runtime) {
-  const ExecutorOptions& options = runtime.options();
-  if (options.target != Target::Cuda || options.cuda_graphs == CudaGraphs::Never) {
-    return false;
-  }
+bool hasEnoughLaunches(const Runtime& runtime) {
   int64_t launches = 0;
   for (const Step& step : runtime.steps()) {
-    const Expr& expr = *step.segment.region.exprs.front();
-    if (step.kind == Step::Kind::Call) {
-      // A custom op may do anything on the host, and one without results exists to.
-      const auto& call = static_cast<const DispatcherCall&>(*expr.as<AtenOp>()->call);
-      if (!call.isBuiltIn() || usesSolvers(call) || expr.outputs().empty()) {
-        return false;
-      }
-    } else if (step.kind == Step::Kind::Evaluate && !expr.output()->isEmpty()) {
-      return false;
-    }
     launches += step.kind == Step::Kind::Call ? 1 : std::ssize(step.lowered.kernels);
   }
-  return launches >= (options.cuda_graphs == CudaGraphs::WhereSafe ? 1 : kFewestLaunches);
+  return launches >= (runtime.options().cuda_graphs == CudaGraphs::WhereSafe ? 1 : kFewestLaunches);
 }
 
 // Each must be on the device, or a host scalar that the graph can be tied to. From a pinned one it might
@@ -104,9 +83,7 @@ double costOfCopyingOut(const std::vector<c10::IValue>& outputs, const Runtime& 
 }  // namespace
 
 GraphRunner::GraphRunner(LaunchPlan plan)
-    : plan_(std::move(plan)),
-      given_up_(plan_.runtime()->options().target != Target::Cuda),
-      patience_(kPatience) {}
+    : plan_(std::move(plan)), given_up_(!plan_.runtime()->options().allowsGraphs()), patience_(kPatience) {}
 
 std::vector<c10::IValue> GraphRunner::run(std::vector<c10::IValue> inputs, Session& session,
                                           const LaunchPlan::OnMismatch& on_mismatch) {
@@ -118,9 +95,10 @@ std::vector<c10::IValue> GraphRunner::run(std::vector<c10::IValue> inputs, Sessi
   }
   // The first call may warm caches up, and many signatures never come again.
   if (++calls_ == 2) {
-    given_up_ =
-        !mayBeCaptured(*plan_.runtime()) || !inputsSuitAGraph(inputs, plan_.runtime()->options().device);
-    copyable_ = copyableInputs(inputs, *plan_.runtime());
+    const Runtime& runtime = *plan_.runtime();
+    given_up_ = !hasEnoughLaunches(runtime) || !isRecordable(runtime) ||
+                !inputsSuitAGraph(inputs, runtime.options().device);
+    copyable_ = copyableInputs(inputs, runtime);
   }
   const bool steady = observe(inputs);
   if (!steady && captured_ != nullptr) {

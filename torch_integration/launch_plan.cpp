@@ -25,17 +25,17 @@ RandomState takeRandomState(const ExecutorOptions& options, int draws) {
   return {.seed = generator.get<at::CPUGeneratorImpl>()->random64()};
 }
 
-// A graph repeats no work of the host's. That is right only for arithmetic on host scalars, whose values
-// the graph is tied to.
+// A graph repeats no work of the host's, or of another GPU's. That is right only for arithmetic on host
+// scalars, whose values the graph is tied to.
 void checkReplayable(const AtenCall& call, c10::ArrayRef<c10::IValue> inputs,
-                     c10::ArrayRef<at::Tensor> results) {
+                     c10::ArrayRef<at::Tensor> results, at::Device device) {
   const bool from_device = std::ranges::any_of(inputs, [](const c10::IValue& input) {
     return input.isTensor() && input.toTensor().defined() && !input.toTensor().is_cpu();
   });
   for (const at::Tensor& result : results) {
-    const bool on_host = result.defined() && !result.is_cuda() && result.numel() > 0;
-    NVF_CHECK(!on_host || (result.dim() == 0 && !from_device && !call.has_side_effects), call.name,
-              " computes on the host");
+    const bool elsewhere = result.defined() && result.device() != device && result.numel() > 0;
+    NVF_CHECK(!elsewhere || (result.is_cpu() && result.dim() == 0 && !from_device && !call.has_side_effects),
+              call.name, " computes on ", result.device());
   }
 }
 
@@ -168,12 +168,15 @@ class LaunchPlan::Run {
     for (Val* input : expr.inputs()) {
       inputs.push_back(valueOf(input));
     }
-    c10::SmallVector<at::Tensor, 4> results =
-        static_cast<const DispatcherCall&>(*expr.as<AtenOp>()->call).run(inputs);
+    const auto& call = static_cast<const DispatcherCall&>(*expr.as<AtenOp>()->call);
+    c10::SmallVector<at::Tensor, 4> results = call.run(inputs);
     if (capturing_) {
-      checkReplayable(*expr.as<AtenOp>()->call, inputs, results);
+      checkReplayable(call, inputs, results, options_.device);
     }
     for (size_t i = 0; i < results.size(); ++i) {
+      if (call.returns_views) {
+        shareVersion(results[i], inputs[0].toTensor());
+      }
       conform(results[i], expr, i, sized.outputs[i]);
       slot(expr.outputs()[i]) = std::move(results[i]);
     }
@@ -187,18 +190,25 @@ class LaunchPlan::Run {
       return;
     }
     const std::string& name = expr.as<AtenOp>()->call->name;
+    if (const char* kind = result.defined() ? unreadableKind(result) : nullptr) {
+      NVF_CHECK(!inspected, name, " returned ", kind, ", which generated kernels cannot read");
+      return;
+    }
     if (!result.defined() || result.sizes() != at::IntArrayRef(planned.sizes) ||
         result.scalar_type() != toScalarType(output->dtype()) ||
         (!output->declared.on_host && result.device() != options_.device)) {
-      NVF_CHECK(!inspected, name, " returned ",
-                result.defined() ? concat(result.toString(), result.sizes()) : "nothing", " as result ",
-                position, ", but was traced to return ", output->dtype(), at::IntArrayRef(planned.sizes),
-                " on ", options_.device, "; check its fake kernel");
+      // A later graph would take another GPU's memory for this one's.
+      const bool on_another_gpu = result.defined() && result.is_cuda() && result.device() != options_.device;
+      NVF_CHECK(
+          !inspected && !on_another_gpu, name, " returned ",
+          result.defined() ? concat(result.toString(), result.sizes(), " on ", result.device()) : "nothing",
+          " as result ", position, ", but was traced to return ", output->dtype(),
+          at::IntArrayRef(planned.sizes), " on ", options_.device, "; check its fake kernel");
       return;
     }
     const bool aligned = !inspected || result.numel() == 0 || output->declared.on_host ||
                          alignmentOf(result) >= output->layout.alignment;
-    if (aligned && planned.hasStridesOf(result) && !result.is_neg()) {
+    if (aligned && planned.hasStridesOf(result) && holdsItsValues(result)) {
       return;
     }
     on_mismatch_(expr, position, result);

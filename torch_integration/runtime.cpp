@@ -27,7 +27,7 @@ Runtime::Runtime(const Fusion& fusion, const InputBinder& binder, const SizeBind
     evaluateEachExpr("the target is aten");
   } else {
     try {
-      generate(oracle, session);
+      blameCompiler([&] { generate(oracle, session); });
     } catch (const InternalError& error) {
       if (options.strict) {
         throw;
@@ -71,7 +71,7 @@ void Runtime::generate(SizeOracle& oracle, Session& session) {
     addStep(std::move(segment));
     if (Step& step = steps_.back(); step.segment.plan) {
       try {
-        step.lowered = lower(step.segment.region, *step.segment.plan, oracle);
+        blameCompiler([&] { step.lowered = lower(step.segment.region, *step.segment.plan, oracle); });
         NVF_ASSERT(step.lowered.kernels[0].shared_bytes <= options_.scheduler.device.shared_bytes_per_block,
                    "it needs more shared memory than the device has");
       } catch (const InternalError& error) {

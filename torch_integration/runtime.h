@@ -21,6 +21,8 @@ struct ExecutorOptions {
   bool strict = false;         // A failure of the compiler is thrown, even where ATen could stand in.
   CudaGraphs cuda_graphs = CudaGraphs::WhereTheyPay;
   std::function<void()> discard_python_error;  // After an op has failed, and that was answered.
+
+  bool allowsGraphs() const { return target == Target::Cuda && cuda_graphs != CudaGraphs::Never; }
 };
 
 struct Step {

@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 #include <ATen/EmptyTensor.h>
+#include <c10/core/CPUAllocator.h>
 
 #include <array>
 #include <bit>
@@ -15,6 +16,23 @@ namespace {
 constexpr std::array kScalarTypes{at::kBool, at::kByte, at::kChar,     at::kShort, at::kInt,
                                   at::kLong, at::kHalf, at::kBFloat16, at::kFloat, at::kDouble};
 
+const char* memorylessKind(const at::Tensor& tensor) {
+  using enum c10::DispatchKey;
+  constexpr c10::DispatchKeySet kBatched({Batched, FuncTorchBatched});
+  constexpr c10::DispatchKeySet kWrapped({Python, Functionalize, FuncTorchGradWrapper});
+  if (tensor.key_set().has_any(kBatched)) {
+    return "a batched tensor";
+  }
+  if (tensor.key_set().has_any(kWrapped)) {
+    return "a tensor subclass or wrapper";
+  }
+  if (tensor.layout() != at::kStrided || tensor.is_nested() || !tensor.has_storage()) {
+    return "a tensor without strides";
+  }
+  const bool freed = tensor.storage().nbytes() == 0 && tensor.numel() > 0 && !tensor._is_zerotensor();
+  return freed ? "a tensor whose memory has been freed" : nullptr;
+}
+
 }  // namespace
 
 at::ScalarType toScalarType(DataType dtype) {
@@ -24,6 +42,16 @@ at::ScalarType toScalarType(DataType dtype) {
 
 DataType toDataType(at::ScalarType type) {
   return static_cast<DataType>(std::ranges::find(kScalarTypes, type) - kScalarTypes.begin());
+}
+
+bool hasOwnMemory(const at::Tensor& tensor) {
+  return memorylessKind(tensor) == nullptr && !tensor.is_meta() && !tensor._is_zerotensor();
+}
+
+const char* unreadableKind(const at::Tensor& tensor) {
+  const char* kind = memorylessKind(tensor);
+  return kind == nullptr && tensor._fw_grad(0).defined() ? "a dual tensor of forward-mode differentiation"
+                                                         : kind;
 }
 
 int64_t alignmentOf(const at::Tensor& tensor) {
@@ -59,7 +87,10 @@ at::Tensor allocate(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarTy
     return at::empty_strided(sizes, strides, at::dtype(type).device(device));
   }
   const c10::DispatchKeySet keys(device.is_cuda() ? c10::DispatchKey::CUDA : c10::DispatchKey::CPU);
-  return at::detail::empty_strided_generic(sizes, strides, c10::GetAllocator(device.type()), keys, type);
+  // Not c10::GetAllocator, which does not follow a change to a pluggable allocator.
+  c10::Allocator* allocator =
+      device.is_cuda() ? at::detail::getCUDAHooks().getCUDADeviceAllocator() : c10::GetCPUAllocator();
+  return at::detail::empty_strided_generic(sizes, strides, allocator, keys, type);
 }
 
 at::Tensor viewOf(const at::Tensor& base, int64_t offset_bytes, at::IntArrayRef sizes,
@@ -68,7 +99,14 @@ at::Tensor viewOf(const at::Tensor& base, int64_t offset_bytes, at::IntArrayRef 
                                                        base.key_set(), c10::scalarTypeToTypeMeta(type));
   const int64_t start = base.storage_offset() * base.element_size() + offset_bytes;
   view.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, start / view.element_size());
+  shareVersion(view, base);
   return view;
+}
+
+void shareVersion(const at::Tensor& view, const at::Tensor& base) {
+  if (!view.is_inference() && !base.is_inference()) {
+    view.unsafeGetTensorImpl()->set_version_counter(base.unsafeGetTensorImpl()->version_counter());
+  }
 }
 
 }  // namespace nvf

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch._dynamo import exc
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch import config as aot_config
 from torch._functorch.compile_utils import fx_graph_cse
@@ -15,12 +16,15 @@ from torch.fx import Graph, GraphModule
 from torch.fx.experimental.symbolic_shapes import has_free_symbols
 from torch.utils._pytree import tree_leaves
 
+from ._aliasing import Compiled, checking_overlap, relating_outputs
 from ._aten_ops import is_collective
 from ._decompositions import decompositions
-from ._diagnostics import dump, logger
+from ._diagnostics import dump, dumped_stages, logger, summary_of
 from ._direct_call import needs_no_wrappers
-from ._options import resolve_options
-from ._program import Program, PythonStep, Slot
+from ._extension import _C
+from ._half_ops import marking_half_ops
+from ._options import Options, resolve_options
+from ._program import Program, uncompiled
 from ._rewrites import (
     copy_saved_inputs,
     pad_matmuls,
@@ -31,6 +35,7 @@ from ._rewrites import (
     updated_inputs,
     view_updated_inputs,
 )
+from ._session import SESSION
 from ._targets import choose_target
 from ._translator import translate
 
@@ -81,45 +86,67 @@ def _gradients_can_follow_outputs(module: GraphModule) -> bool:
     )
 
 
-def _in_eager(module: GraphModule, input_count: int, construct: str, line: str) -> Callable[..., Any]:
-    """As a program of one step, so that reports show it."""
-    reason = f"PyTorch would mistrace {construct}"
-    logger.warning("nvfuser runs a whole graph in eager, since %s. %s", reason, line)
-    inputs = list(range(input_count))
-    step = PythonStep("graph", reason, line, module.forward, ([*map(Slot, inputs)], {}), inputs, input_count)
-    program = Program([step], [None], [input_count], "forward")
-    return lambda *args: program([*args])[0]
+def _in_eager(module: GraphModule, reason: str, line: str = "") -> Compiled:
+    """Warns on the first call."""
+    run = uncompiled(module, "forward", reason, line)
+    warn = functools.cache(
+        lambda: logger.warning("nvfuser runs a whole graph in eager, since %s. %s", reason, line)
+    )
+
+    def call(*args: Any) -> Any:
+        warn()
+        return run([*args])
+
+    return call
 
 
-def compile_graph(
-    module: GraphModule,
-    example_inputs: Sequence[Any],
-    *,
-    mode: str | None = None,
-    options: Mapping[str, Any] | None = None,
-) -> Callable[..., Any]:
-    settings = resolve_options(mode, options)
-    target, device = choose_target(module, example_inputs, settings.target)
-    # A checkpointed region is a graph of its own.
-    parts = [part for part in module.modules() if isinstance(part, GraphModule)]
-    if update := next(filter(None, map(untraceable_update, parts)), None):
-        return _in_eager(module, len(example_inputs), *update)
+def _may_survive(error: Exception, settings: Options) -> bool:
+    """Dynamo answers some errors itself, with a graph break or a new trace."""
+    is_ours = not isinstance(
+        error, (_C.UserError, exc.TorchDynamoException, *exc.exceptions_allowed_to_be_fallback)
+    )
+    if is_ours and not settings.strict:
+        SESSION.count_failure()
+        return True
+    return False
 
-    def compile_aten_graph(phase: str, graph: GraphModule, _inputs: Sequence[Any]) -> Program:
-        if phase == "forward":
-            view_updated_inputs(graph)
+
+def _compile_aten_graph(
+    graph: GraphModule, phase: str, target: str, device: torch.device, settings: Options
+) -> Callable[[list[Any]], Any]:
+    if phase == "forward":
+        view_updated_inputs(graph)
+    try:
         if target != "aten":
             pad_matmuls(graph)
         dump("fx", lambda: graph.print_readable(print_output=False, include_stride=True))
         with unset_fake_temporarily():
             return translate(graph, phase, target, device, settings)
+    except Exception as error:
+        if not _may_survive(error, settings):
+            raise
+        logger.warning("nvfuser's compiler failed, and ATen will stand in: %s", summary_of(error))
+        graph.recompile()
+        return uncompiled(graph, phase, "the compiler failed")
 
-    direct: Callable[..., Any] | None = None
 
-    def compile_for_inference(graph: GraphModule, inputs: Sequence[Any]) -> Program:
+def _trace_and_compile(
+    module: GraphModule, example_inputs: Sequence[Any], target: str, device: torch.device, settings: Options
+) -> Compiled:
+    # A checkpointed region is a graph of its own.
+    parts = [part for part in module.modules() if isinstance(part, GraphModule)]
+    if update := next(filter(None, map(untraceable_update, parts)), None):
+        return _in_eager(module, f"PyTorch would mistrace {update[0]}", update[1])
+
+    def compile_aten_graph(phase: str, graph: GraphModule, _inputs: Sequence[Any]) -> Any:
+        return _compile_aten_graph(graph, phase, target, device, settings)
+
+    direct: Compiled | None = None
+
+    def compile_for_inference(graph: GraphModule, inputs: Sequence[Any]) -> Any:
         nonlocal direct
         program = compile_aten_graph("forward", graph, inputs)
-        if needs_no_wrappers(module.graph, graph.graph):
+        if isinstance(program, Program) and needs_no_wrappers(module.graph, graph.graph):
             direct = program.as_one_call()
         return program
 
@@ -127,7 +154,7 @@ def compile_graph(
         inference_compiler=compile_for_inference,
         fw_compiler=functools.partial(compile_aten_graph, "forward"),
         bw_compiler=functools.partial(compile_aten_graph, "backward"),
-        decompositions={} if target == "aten" else decompositions(settings.fallback_random),
+        decompositions={} if target == "aten" else marking_half_ops(decompositions(settings.fallback_random)),
         partition_fn=_partition,
         keep_inference_input_mutations=True,
     )
@@ -141,5 +168,24 @@ def compile_graph(
         graphsafe_rng_functionalization=aot_config.graphsafe_rng_functionalization
         and not settings.fallback_random,
     ):
-        compiled: Callable[..., Any] = backend(module, example_inputs)
-    return direct or compiled
+        wrapped: Compiled = backend(module, example_inputs)
+    otherwise = _in_eager(module, "an input that it updates overlaps others, and not as when it was traced")
+    return checking_overlap(relating_outputs(direct or wrapped, module.graph), example_inputs, otherwise)
+
+
+def compile_graph(
+    module: GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Compiled:
+    settings = resolve_options(mode, options)
+    target, device = choose_target(module, example_inputs, settings.target)
+    dumped_stages()  # A wrong name is the user's error, and must not look like ours.
+    try:
+        return _trace_and_compile(module, example_inputs, target, device, settings)
+    except Exception as error:
+        if not _may_survive(error, settings):
+            raise
+        return _in_eager(module, f"tracing it failed: {summary_of(error)}")

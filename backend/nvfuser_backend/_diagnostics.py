@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 import tempfile
+import traceback
 from collections.abc import Callable
 
 import torch
@@ -15,7 +16,7 @@ logger = logging.getLogger("nvfuser_backend")
 _STAGES = ("fx", "ir", "segments", "parameters", "cuda")
 
 
-def _dumped_stages() -> list[str]:
+def dumped_stages() -> list[str]:
     stages = [
         stage.strip() for stage in os.environ.get("NVFUSER_DUMP", "").lower().split(",") if stage.strip()
     ]
@@ -28,12 +29,12 @@ def _dumped_stages() -> list[str]:
 
 
 def dump(stage: str, text: Callable[[], str]) -> None:
-    if stage in _dumped_stages():
+    if stage in dumped_stages():
         print(f"===== nvfuser: {stage} =====\n{text()}", file=sys.stderr)
 
 
 def dump_runtime(plan: _C.LaunchPlan) -> None:
-    if not _dumped_stages():
+    if not dumped_stages():
         return
     segments = plan.segments()
     dump("ir", plan.ir)
@@ -60,6 +61,11 @@ def _save_reproducer(error: str, script: str) -> str:
             return f"Please report it with this script:\n{text}"
         _saved[hash(script)] = file.name
     return f"Please report it with {_saved[hash(script)]}, which reproduces it."
+
+
+def summary_of(error: Exception) -> str:
+    first_line = traceback.format_exception_only(error)[0].splitlines()[0]
+    return f'{first_line}. options={{"strict": True}} shows the whole error'
 
 
 def report_failure(error: str, script: str, fatal: bool) -> None:

@@ -1,6 +1,7 @@
 """Builds one fusion from consecutive nodes of an ATen graph."""
 
 import contextlib
+import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -19,10 +20,12 @@ from ._aten_ops import add_aten_op, flatten_results, is_collective, is_view
 from ._converters import Call, NotGeneratedError, converter_for
 from ._data_types import data_type
 from ._extension import _C
+from ._half_ops import is_in_half_op
 from ._options import Options
 from ._reproducer import script_for_nodes, strict_options
 from ._session import SESSION, make_executor
 from ._source_lines import source_line
+from ._stand_in import run_nodes
 from ._symbols import Symbols, UnknownSizeError
 
 aten = torch.ops.aten
@@ -88,7 +91,11 @@ class FusionBuilder:
         def reproducer(values: Sequence[Any]) -> str:
             return script_for_nodes(nodes, outputs, dict(zip(inputs, values, strict=True)), options)
 
-        return make_executor(self._fusion, self._target, self._device, self._options, reproducer), inputs
+        stand_in = functools.partial(run_nodes, nodes, inputs, outputs)
+        executor = make_executor(
+            self._fusion, self._target, self._device, self._options, reproducer, stand_in
+        )
+        return executor, inputs
 
     def _strict_options(self) -> dict[str, Any]:
         return strict_options(self._options, self._target)
@@ -165,7 +172,7 @@ class FusionBuilder:
             raise NeedsPythonError("its traced strides cannot be trusted")
 
         args, kwargs = map_arg((node.args, node.kwargs), self._value_of)
-        self._fusion.set_origin(op._opname, source_line(node))
+        self._fusion.set_origin(op._opname, source_line(node), is_in_half_op(node))
         try:
             return self._generate(node, op, args, kwargs)
         except NotGeneratedError as refusal:
@@ -246,7 +253,7 @@ class FusionBuilder:
             isinstance(x, torch.Tensor) and StorageWeakRef(x.untyped_storage()) == storage for x in others
         ):
             raise NeedsPythonError("another input shares the memory that it changes")
-        self._fusion.set_origin("copy_", source_line(node))
+        self._fusion.set_origin("copy_", source_line(node), False)
         self._fusion.add_update(tensor, value)
         self._values[node] = self._values[target] = value
         self._updated.add(target)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from torch._C._profiler import _RecordFunctionFast
+from torch.fx import GraphModule
 from torch.fx.node import map_aggregate
 
 from ._extension import _C
@@ -53,6 +54,12 @@ class PythonStep:
         slots[self.output] = self.function(*args, **kwargs)
         for i in self.release:
             slots[i] = None
+
+
+# How reports show a fusion that ATen ran whole.
+_STAND_IN = PythonStep(
+    "graph", "the compiler failed, or kernels cannot read an input", "", list, ((), {}), [], 0
+)
 
 
 class LoggedStep(NamedTuple):
@@ -124,8 +131,20 @@ class Program:
         label = next(_labels)
         with _RecordFunctionFast(label):
             step.run(slots)
-        for log in _logs:
-            if isinstance(step, FusionStep):
-                log.append(LoggedStep(step.executor.latest_plan(), self._phase, label))
-            elif step.reason:
-                log.append(LoggedStep(step, self._phase, label))
+        ran = (step.executor.latest_plan() or _STAND_IN) if isinstance(step, FusionStep) else step
+        if not isinstance(ran, PythonStep) or ran.reason:
+            for log in _logs:
+                log.append(LoggedStep(ran, self._phase, label))
+
+
+def uncompiled(module: GraphModule, phase: str, reason: str, line: str = "") -> Callable[[list[Any]], Any]:
+    """Runs a whole graph as it is, but as a program, so that reports show it."""
+    inputs = list(range(len(module.graph.find_nodes(op="placeholder"))))
+    step = PythonStep("graph", reason, line, module.forward, ([*map(Slot, inputs)], {}), inputs, len(inputs))
+    program = Program([step], [None], [len(inputs)], phase)
+
+    def run(args: list[Any]) -> Any:
+        return program(args)[0]
+
+    run._boxed_call = True  # type: ignore[attr-defined]
+    return run

@@ -11,7 +11,7 @@ from torch.fx import Node
 
 from ._aten_ops import is_extension_op
 from ._options import Options
-from ._symbols import expression_of
+from ._symbols import bind_symbols, expression_of, sizes_of
 
 Reproducer = Callable[[Sequence[Any]], str]
 """Gives the script, for the inputs on which a fusion failed."""
@@ -58,12 +58,6 @@ def value_as_code(value: Any, known: Mapping[sympy.Expr, int]) -> str:
     return f'tensor({sizes}, {strides}, {offset}, {value.dtype}, "{value.device}")'
 
 
-def _sizes_of(value: Any) -> Sequence[Any]:
-    if isinstance(value, torch.Tensor):
-        return value.shape
-    return [value] if isinstance(value, int | torch.SymInt) else []
-
-
 def _statement(node: Node) -> str:
     op: Any = node.target
     is_op = isinstance(op, torch._ops.OpOverload)
@@ -91,13 +85,8 @@ def script_for_nodes(
     nodes, outputs = _without_custom_ops(nodes, outputs)
     inside = set(nodes)
     traced = {x: x.meta.get("val") for node in nodes for x in node.all_input_nodes if x not in inside}
-    known = {
-        expression_of(size): actual
-        for node, value in given.items()
-        for size, actual in zip(_sizes_of(node.meta.get("val")), _sizes_of(value), strict=False)
-        if isinstance(size, torch.SymInt)
-    }
-    sizes = (size for value in traced.values() for size in _sizes_of(value) if isinstance(size, torch.SymInt))
+    known = bind_symbols(given)
+    sizes = (size for value in traced.values() for size in sizes_of(value) if isinstance(size, torch.SymInt))
     symbols = {expression_of(size): _concrete(size, known) for size in sizes}
     is_dynamic = bool(symbols)
     parameters = ", ".join(node.name for node in traced)

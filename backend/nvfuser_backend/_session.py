@@ -1,5 +1,8 @@
 """What all compiled functions of a process share: kernels, counters and the way to an executor."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 
 from . import _diagnostics
@@ -16,13 +19,19 @@ def stats() -> dict[str, int]:
 
 
 def make_executor(
-    fusion: _C.Fusion, target: str, device: torch.device, options: Options, reproducer: Reproducer
+    fusion: _C.Fusion,
+    target: str,
+    device: torch.device,
+    options: Options,
+    reproducer: Reproducer,
+    stand_in: Callable[[list[Any]], list[Any]] | None = None,
 ) -> _C.Executor:
     return _C.Executor(
         fusion,
         SESSION,
         _diagnostics.dump_runtime,
         lambda error, inputs, fatal: _diagnostics.report_failure(error, reproducer(inputs), fatal),
+        stand_in,
         target=_C.Target.__members__[target],
         device=device,
         strict=options.strict,

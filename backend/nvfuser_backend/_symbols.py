@@ -2,10 +2,12 @@
 
 import functools
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import sympy
 import torch
+from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._sympy import functions
 
@@ -18,6 +20,22 @@ class UnknownSizeError(Exception):
 
 def expression_of(size: int | torch.SymInt) -> sympy.Expr:
     return size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
+
+
+def sizes_of(value: Any) -> Sequence[Any]:
+    if isinstance(value, torch.Tensor):
+        return value.shape
+    return [value] if isinstance(value, int | torch.SymInt) else []
+
+
+def bind_symbols(given: Mapping[Node, Any]) -> dict[sympy.Expr, int]:
+    """What the real values of some nodes make of their traced sizes."""
+    return {
+        expression_of(size): actual
+        for node, value in given.items()
+        for size, actual in zip(sizes_of(node.meta.get("val")), sizes_of(value), strict=False)
+        if isinstance(size, torch.SymInt)
+    }
 
 
 class Symbols:

@@ -10,6 +10,8 @@ from torch.utils._pytree import tree_leaves
 
 from ._diagnostics import logger
 
+_OLDEST_GPU = (8, 0)  # Kernels copy asynchronously, and convert pairs of bfloat16.
+
 
 def _devices(module: GraphModule, inputs: Sequence[Any]) -> list[torch.device]:
     traced = [node.meta.get("val", node.meta.get("example_value")) for node in module.graph.nodes]
@@ -24,13 +26,25 @@ def _say_no_cuda() -> None:
     )
 
 
-def resolve_auto(target: str, has_cuda_tensor: bool) -> str:
-    if target != "auto":
-        return target
-    if has_cuda_tensor:
-        return "cuda"
-    _say_no_cuda()
-    return "aten"
+@functools.cache
+def _runs_kernels(device: torch.device) -> bool:
+    if torch.version.hip is None and torch.cuda.get_device_capability(device) >= _OLDEST_GPU:
+        return True
+    logger.warning(
+        "nvfuser's kernels need an NVIDIA GPU of sm_80 or later, so ATen runs everything on the %s.",
+        torch.cuda.get_device_name(device),
+    )
+    return False
+
+
+def resolve_target(target: str, device: torch.device | None) -> str:
+    """`device` is that of the graph's first CUDA tensor, if it has one."""
+    if target in ("auto", "cuda") and device is not None:
+        return "cuda" if _runs_kernels(device) else "aten"
+    if target == "auto":
+        _say_no_cuda()
+        return "aten"
+    return target
 
 
 def choose_target(module: GraphModule, inputs: Sequence[Any], target: str) -> tuple[str, torch.device]:
@@ -39,7 +53,7 @@ def choose_target(module: GraphModule, inputs: Sequence[Any], target: str) -> tu
     if not devices:  # Between two graph breaks there may be nothing but arithmetic on sizes.
         return "aten", torch.device("cpu")
     device = next((each for each in devices if each.type == "cuda"), None)
-    target = resolve_auto(target, device is not None)
+    target = resolve_target(target, device)
     if target != "cuda":
         return target, torch.device("cpu")
     if device is None:

@@ -152,6 +152,15 @@ def _trace_replayed_draws(module: GraphModule) -> None:
                 node.meta["val"] = op(*args, **kwargs)
 
 
+def _name_devices_in_full(module: GraphModule) -> None:
+    """A bare "cuda" means the current device, which a fusion changes to its own."""
+    for node in module.graph.nodes:
+        if node.kwargs.get("device") == torch.device("cuda") and isinstance(
+            node.meta.get("val"), torch.Tensor
+        ):
+            node.update_kwarg("device", node.meta["val"].device)
+
+
 def _drop_unused_bookkeeping(steps: list[FusionStep | PythonStep], outputs: list[int]) -> None:
     """Fusions work sizes out for themselves, which leaves most arithmetic on sizes unused."""
     live = set(outputs)
@@ -173,4 +182,5 @@ def translate(
 ) -> Program:
     _move_getitems_up(module)
     _trace_replayed_draws(module)
+    _name_devices_in_full(module)
     return _Translator(module, target, device, options).run(phase)

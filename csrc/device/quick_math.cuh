@@ -5,11 +5,14 @@
 
 constexpr float kLog2E = 1.44269504F;
 
+// The hardware's functions flush what is below 2^-126 to zero, and bfloat16 goes down to 2^-133. So these two
+// reach small results by a multiplication.
 NVF_DEVICE float quickExp(float x) {
-  return approximateExp2(x * kLog2E);
+  const float root = approximateExp2(x * (kLog2E / 2));
+  return root * root;
 }
 NVF_DEVICE float quickSigmoid(float x) {
-  return approximateReciprocal(1.0F + approximateExp2(x * -kLog2E));
+  return 0.25F * approximateReciprocal(fma(0.25F, approximateExp2(x * -kLog2E), 0.25F));
 }
 // The hardware's tanh is not used: its error ruins 1 + tanh(x), which is GELU's tail.
 NVF_DEVICE float quickTanh(float x) {
@@ -41,7 +44,8 @@ NVF_DEVICE float quickWave(float x) {
   const float rounded =
       kQuarterTurns == 0 ? fma(x, kInversePi, kRounder) : fma(x, kInversePi, 0.5F) + kRounder;
   const float half_turns = kQuarterTurns == 0 ? rounded - kRounder : rounded - kRounder - 0.5F;
-  const float rest = fma(half_turns, 8.74227766e-8F, fma(half_turns, -3.14159274F, x));
+  // Both parts of pi are subtracted, which keeps the sign of a zero.
+  const float rest = fma(half_turns, -1.50995799e-7F, fma(half_turns, -3.14159250F, x));
   const float square = rest * rest;
   const float series = fma(fma(fma(-1.8492e-4F, square, 8.31237e-3F), square, -0.16665681F), square, 1.0F);
   return floatFromBits(bitsOf(rest * series) ^ bitsOf(rounded) << 31);

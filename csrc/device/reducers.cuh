@@ -147,10 +147,10 @@ struct SoftmaxSums {
   T largest = lowest<T>();
   T sum = 0;
 
-  // The quick exponential's error grows with -x, where the terms no longer count.
+  // The hardware exponential's error grows with -x, where the terms no longer count.
   static NVF_DEVICE T weight(T x) {
     if constexpr (kSame<T, float>) {
-      return quickExp(x);
+      return approximateExp2(x * kLog2E);
     } else {
       return exp(x);
     }

@@ -113,6 +113,8 @@ class TensorView final : public Val {
 struct Origin {
   std::string name;
   std::string line;  // Of the user's source, if it is known.
+  // It is a step of an op on 16-bit floats. If it computes in float32, the user did not ask for that.
+  bool in_half_op = false;
 };
 
 class Expr {

@@ -5,8 +5,8 @@
 
 namespace nvf {
 
-// Marks the values that lie between two roundings to 16 bits: they come from such a value, and only
-// continuous ops lead from them to the next. Their error then hides in that of the first rounding.
+// Marks the results of ops on 16-bit floats, and the steps inside such ops from which only continuous ones
+// lead to the result. Their error hides in its rounding. Float32 arithmetic of the user's is never marked.
 void markQuickNodes(ElementGraph& graph);
 
 }  // namespace nvf

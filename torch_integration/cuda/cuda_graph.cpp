@@ -64,11 +64,20 @@ class PooledGraph final : public CudaGraph {
     const std::scoped_lock lock(arena_.mutex);
     cudaStream_t stream = arena_.capture_stream;
     const c10::cuda::CUDAStreamGuard on_stream(c10::cuda::getStreamFromExternal(stream, device_));
-    const auto on_capture_stream = [stream](cudaStream_t other) { return other == stream; };
+    bool pool_was_offered = false;
+    const auto on_capture_stream = [&](cudaStream_t other) {
+      return other == stream && (pool_was_offered = true);
+    };
     {
       allocator::beginAllocateToPool(device_, arena_.workspace_pool, on_capture_stream);
       const auto end =
           c10::make_scope_exit([&] { allocator::endAllocateToPool(device_, arena_.workspace_pool); });
+      // It is not where caching is off, or where a pool of the user's comes first. The graph's memory would
+      // then be given to others.
+      allocator::get()->allocate(1);
+      if (!pool_was_offered) {
+        return false;
+      }
       at::cuda::getCurrentCUDABlasHandle();
       at::cuda::getCUDABlasLtWorkspace();
     }
@@ -116,6 +125,9 @@ class PooledGraph final : public CudaGraph {
 }  // namespace
 
 std::unique_ptr<CudaGraph> CudaGraph::capture(const std::function<void()>& work) {
+  if (allocator::name() != "native") {  // The others keep no pools.
+    return nullptr;
+  }
   auto graph = std::make_unique<PooledGraph>();
   try {
     return graph->record(work) ? std::move(graph) : nullptr;

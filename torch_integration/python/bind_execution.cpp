@@ -6,6 +6,7 @@
 #include "errors.h"
 #include "torch_integration/dispatcher_call.h"
 #include "torch_integration/executor.h"
+#include "torch_integration/overlap.h"
 #include "torch_integration/python/bindings.h"
 
 namespace nvf {
@@ -63,6 +64,33 @@ c10::IValue toInput(py::handle value) {
   return value.is_none() ? c10::IValue(at::Tensor()) : c10::IValue(value.cast<int64_t>());
 }
 
+using PythonStandIn = std::function<py::list(const std::vector<c10::IValue>&)>;
+
+decltype(ExecutorObserver::stand_in) adaptStandIn(PythonStandIn function) {
+  if (!function) {
+    return nullptr;
+  }
+  return [function = std::move(function)](const std::vector<c10::IValue>& inputs) {
+    const py::gil_scoped_acquire locked;
+    std::vector<c10::IValue> outputs;
+    for (const py::handle output : function(inputs)) {
+      outputs.push_back(toInput(output));
+    }
+    return outputs;
+  };
+}
+
+std::optional<std::vector<int64_t>> overlapOf(const py::sequence& values, const std::vector<bool>& updated) {
+  NVF_CHECK(values.size() == updated.size(), "the graph takes ", updated.size(), " inputs, not ",
+            values.size());
+  std::vector<at::Tensor> tensors;
+  tensors.reserve(updated.size());
+  for (const py::handle value : values) {
+    tensors.push_back(THPVariable_Check(value.ptr()) ? THPVariable_Unpack(value.ptr()) : at::Tensor());
+  }
+  return describeOverlap(tensors, updated);
+}
+
 void discardPythonError() {
   const py::gil_scoped_acquire locked;
   PyErr_Clear();
@@ -113,6 +141,7 @@ void bindSession(py::module_& module) {
 void bindExecution(py::module_& module) {
   bindSession(module);
   module.def("add_aten_op", &addAtenOp);
+  module.def("describe_overlap", &overlapOf);
   py::enum_<Target>(module, "Target")
       .value("cuda", Target::Cuda)
       .value("emulator", Target::Emulator)
@@ -120,9 +149,9 @@ void bindExecution(py::module_& module) {
   py::class_<Executor>(module, "Executor")
       .def(py::init([](std::shared_ptr<Fusion> fusion, std::shared_ptr<Session> session,
                        decltype(ExecutorObserver::on_build) on_build,
-                       decltype(ExecutorObserver::on_failure) on_failure, Target target, at::Device device,
-                       bool strict, bool fuse_resize_with_index, bool tiny_device,
-                       std::optional<bool> cuda_graphs) {
+                       decltype(ExecutorObserver::on_failure) on_failure, PythonStandIn stand_in,
+                       Target target, at::Device device, bool strict, bool fuse_resize_with_index,
+                       bool tiny_device, std::optional<bool> cuda_graphs) {
              const CudaGraphs graphs = !cuda_graphs   ? CudaGraphs::WhereTheyPay
                                        : *cuda_graphs ? CudaGraphs::WhereSafe
                                                       : CudaGraphs::Never;
@@ -131,11 +160,13 @@ void bindExecution(py::module_& module) {
              return std::make_unique<Executor>(
                  std::move(fusion),
                  ExecutorOptions{target, device, scheduler, strict, graphs, discardPythonError},
-                 std::move(session), ExecutorObserver{std::move(on_build), std::move(on_failure)});
+                 std::move(session),
+                 ExecutorObserver{std::move(on_build), std::move(on_failure),
+                                  adaptStandIn(std::move(stand_in))});
            }),
-           py::arg("fusion"), py::arg("session"), py::arg("on_build"), py::arg("on_failure"), py::kw_only(),
-           py::arg("target"), py::arg("device"), py::arg("strict"), py::arg("fuse_resize_with_index"),
-           py::arg("tiny_device"), py::arg("cuda_graphs"))
+           py::arg("fusion"), py::arg("session"), py::arg("on_build"), py::arg("on_failure"),
+           py::arg("stand_in"), py::kw_only(), py::arg("target"), py::arg("device"), py::arg("strict"),
+           py::arg("fuse_resize_with_index"), py::arg("tiny_device"), py::arg("cuda_graphs"))
       .def("run", &runExecutor)
       .def("latest_plan", &Executor::latestPlan);
 }

@@ -68,8 +68,9 @@ void bindFusion(py::module_& module) {
       .def("add_input", &Fusion::addInput)
       .def("add_output", &Fusion::addOutput)
       .def("add_update", &Fusion::addUpdate)
-      .def("set_origin", [](Fusion& fusion, std::string name, std::string line) {
-        fusion.setOrigin(std::make_shared<const Origin>(Origin{std::move(name), std::move(line)}));
+      .def("set_origin", [](Fusion& fusion, std::string name, std::string line, bool in_half_op) {
+        fusion.setOrigin(
+            std::make_shared<const Origin>(Origin{std::move(name), std::move(line), in_half_op}));
       });
 }
 

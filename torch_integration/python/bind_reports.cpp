@@ -3,6 +3,7 @@
 #include "errors.h"
 #include "ir/printer.h"
 #include "torch_integration/python/bindings.h"
+#include "torch_integration/recordable.h"
 #include "torch_integration/report.h"
 
 namespace nvf {
@@ -37,6 +38,7 @@ void bindReports(py::module_& module) {
       .def_readonly("copy_microseconds", &SegmentReport::copy_microseconds);
   py::class_<LaunchPlan, std::shared_ptr<LaunchPlan>>(module, "LaunchPlan")
       .def("segments", &describeSegments)
+      .def("is_recordable", [](const LaunchPlan& plan) { return isRecordable(*plan.runtime()); })
       .def("ir", [](const LaunchPlan& plan) { return concat(plan.runtime()->fusion()); });
 }
 

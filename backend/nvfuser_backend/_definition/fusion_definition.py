@@ -11,7 +11,7 @@ from .._options import resolve_options
 from .._program import FusionStep, Program
 from .._reproducer import PRELUDE, Reproducer, strict_options
 from .._session import make_executor
-from .._targets import resolve_auto
+from .._targets import resolve_target
 from .jagged import add_outputs, assemble_outputs, build_jagged_input, execution_as_code, flatten_inputs
 from .operators import Operators, checked_tensor
 from .recording import Recording, Tensor
@@ -131,7 +131,7 @@ class FusionDefinition:
         return assemble_outputs(ragged_dims, iter(program(flat)))
 
     def _build_program(self, device: torch.device, inputs: int) -> tuple[Program, list[int | None]]:
-        target = resolve_auto(self._options.target, device.type == "cuda")
+        target = resolve_target(self._options.target, device if device.type == "cuda" else None)
         replay = self._recording.build()
         ragged_dims, outputs = add_outputs(replay, self._recording.outputs)
         executor = make_executor(replay.fusion, target, device, self._options, self._reproducer(target))

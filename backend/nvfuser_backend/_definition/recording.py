@@ -66,8 +66,12 @@ class Replay:
         self._values: dict[Value, Any] = {}
 
     def run(self, step: Step) -> None:
-        self.fusion.set_origin(step.name, "")
-        built = step.build(self.fusion, *map(self.translate, step.arguments))
+        arguments = [self.translate(argument) for argument in step.arguments]
+        types = {x.dtype for x in arguments if isinstance(x, _C.TensorView)}
+        self.fusion.set_origin(
+            step.name, "", bool(types) and types <= {_C.DataType.float16, _C.DataType.bfloat16}
+        )
+        built = step.build(self.fusion, *arguments)
         if step.name == "as_nested":
             self.checked_offsets.append(_C.offsets_of(built))
         self._values.update(zip(step.results, built if isinstance(built, tuple) else (built,), strict=True))
