@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 import nvfuser_backend
-from support import check, randint, randn, reporting
+from support import DEVICE, check, randint, randn, reporting
 
 
 @pytest.fixture
@@ -46,6 +46,18 @@ def test_products_that_lose_nothing_are_not_padded(rows, columns, dtype):
     assert (
         pads(check(torch.mm, exact(rows, 64, dtype=dtype), exact(64, columns, dtype=dtype), aten=["mm"])) == 0
     )
+
+
+@pytest.mark.usefixtures("small_products_are_padded")
+def test_padding_keeps_infinities_and_the_type_where_autocast_is_switched_off():
+    def program(a, b):
+        with torch.autocast(DEVICE, enabled=False):
+            return a @ b
+
+    a, b = exact(48, 59, dtype=torch.float16), exact(59, 61, dtype=torch.float16)
+    a[3, -1], b[-1, 5] = torch.inf, torch.nan
+    with torch.autocast(DEVICE, torch.bfloat16):
+        assert pads(check(program, a, b, aten=["mm"])) == 2
 
 
 def test_small_products_are_not_padded():

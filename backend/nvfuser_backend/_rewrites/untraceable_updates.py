@@ -16,7 +16,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_leaves
 
 from .._source_lines import source_line
-from .editing import storages_of
+from .editing import arguments_of, storages_of
 
 _LOSSY_VIEWS = ("unfold", "expand", "expand_as", "broadcast_to", "broadcast_tensors", "meshgrid")
 # Such as `x += 1`, `x[0] = 1` and `x.add_(1)`, but not `x & y` or `x.unsqueeze_(0)`, which change no element.
@@ -35,9 +35,7 @@ def _written_by(node: Node) -> list[Node]:
     written: list[Any] = [node.kwargs.get("out")]
     if isinstance(node.target, OpOverload):
         parameters = node.target._schema.arguments
-        given = dict(
-            zip((parameter.name for parameter in parameters), node.args, strict=False), **node.kwargs
-        )
+        given = arguments_of(node, [parameter.name for parameter in parameters])
         written += [given.get(parameter.name) for parameter in parameters if parameter.is_write]
     elif _UPDATE.fullmatch(_name_of(node)) or node.kwargs.get("inplace"):
         written += node.args[:1]
