@@ -159,7 +159,7 @@ def _trace_and_compile(
         keep_inference_input_mutations=True,
     )
     if target != "aten":
-        simplify_attention(module)
+        simplify_attention(module, settings.fallback_random)
         for part in parts:
             replace_interpolation_gradients(part)
     with aot_config.patch(

@@ -1,38 +1,64 @@
 """Lets scaled_dot_product_attention reach its fastest kernel.
 
-Models that are traced build masks and repeat heads where in eager they would not. PyTorch picks the kernel
-while AOTAutograd traces, so this works on Dynamo's graph.
+Models that are traced build masks and repeat heads where in eager they would not. Dynamo's graph shows what a
+call could do without. Whether that helps depends on autocast and on the kernels allowed at that point of the
+program, so it is decided while AOTAutograd traces the call, which is when PyTorch picks the kernel.
 """
 
+import math
 import operator
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._prims_common import is_contiguous_or_false
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.backends import cuda
 from torch.fx import GraphModule, Node
-from torch.fx.experimental.symbolic_shapes import has_free_symbols, statically_known_true
+from torch.fx.experimental.symbolic_shapes import guard_or_false, has_free_symbols, statically_known_true
+from torch.nn.attention import SDPBackend
 
+from .editing import arguments_of, redirect
 from .mask_patterns import Pattern, pattern_of
 
 _ATTENTION = torch.nn.functional.scaled_dot_product_attention
 _PARAMETERS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
-_HARMLESS = (
-    "expand",
-    "reshape",
-    "view",
-    "unsqueeze",
-    "transpose",
-    "contiguous",
-    operator.getitem,
-    _ATTENTION,
-)
+_ANY_LAYOUT = ("transpose", "permute", "reshape", "flatten", "contiguous")
+_HARMLESS = (*_ANY_LAYOUT, "expand", "view", "unsqueeze", operator.getitem, _ATTENTION)
+_UNFUSED = (SDPBackend.MATH, SDPBackend.ERROR)
+
+_Call = dict[str, Any]
 
 
-def _example(node: Node) -> Tensor:
-    value: Tensor = node.meta["example_value"]
-    return value
+def _as_autocast(x: Any) -> Any:
+    is_eligible = isinstance(x, Tensor) and x.is_floating_point() and x.dtype != torch.float64
+    if is_eligible and torch.is_autocast_enabled(x.device.type):
+        return x.to(torch.get_autocast_dtype(x.device.type))
+    return x
+
+
+def _kernel_for(call: _Call) -> SDPBackend:
+    """Asks the device's own chooser, as attention does. For fake tensors the dispatcher always says MATH."""
+    device = torch.DispatchKeySet(getattr(torch.DispatchKey, call["query"].device.type.upper()))
+    order, has_math = torch._C._get_sdp_priority_order(), cuda.math_sdp_enabled()
+    try:
+        if not has_math:  # Without a last resort, the chooser prints why each kernel refuses.
+            torch._C._set_sdp_priority_order(sorted(order, key=lambda each: each == SDPBackend.MATH.value))
+            cuda.enable_math_sdp(True)
+        kernel = SDPBackend(torch.ops.aten._fused_sdp_choice.default.redispatch(device, **call))
+    except RuntimeError:
+        return SDPBackend.ERROR
+    finally:
+        if not has_math:
+            torch._C._set_sdp_priority_order(order)
+            cuda.enable_math_sdp(False)
+    return kernel if has_math or kernel != SDPBackend.MATH else SDPBackend.ERROR
+
+
+def _unless_slower(changed: _Call, call: _Call) -> _Call:
+    """The math kernel stores every score, and may be switched off."""
+    kernel = _kernel_for(changed)
+    return changed if kernel not in _UNFUSED or kernel == SDPBackend.MATH == _kernel_for(call) else call
 
 
 def _with_dense_rows(mask: Tensor) -> Tensor:
@@ -43,31 +69,53 @@ def _with_dense_rows(mask: Tensor) -> Tensor:
     return mask[tuple(index)].contiguous().expand(mask.shape)
 
 
-def _simplify_mask(module: GraphModule, call: Node, patterns: dict[Any, Pattern]) -> None:
-    mask = call.kwargs.get("attn_mask")
-    if not isinstance(mask, Node) or call.kwargs.get("is_causal", False) is not False:
-        return
-    query, key = (_example(_operand(call, name)) for name in ("query", "key"))
-    if _example(mask).dtype not in (torch.bool, query.dtype):
-        return
-    lengths = query.shape[-2], key.shape[-2]
-    known_as = mask, str(lengths)
-    if known_as not in patterns:
-        patterns[known_as] = pattern_of(module, mask, *lengths)
-    if patterns[known_as] != "other":
-        call.update_kwarg("attn_mask", None)
-        call.update_kwarg("is_causal", patterns[known_as] == "causal")
-    elif not statically_known_true(_example(mask).stride(-1) == 1) and not _example(mask).requires_grad:
-        dense = module.graph.call_function(_with_dense_rows, (mask,))
-        with _example(mask).fake_mode:  # type: ignore[attr-defined]
-            dense.meta["example_value"] = _with_dense_rows(_example(mask))
-        call.update_kwarg("attn_mask", dense)
+def _attend(pattern: Pattern | None, unrepeated: dict[str, Tensor], **given: Any) -> Tensor:
+    """`pattern` is that of the mask, if it may be changed."""
+    # Kernels that scale after they mask, or after they find a row's maximum, assume a positive scale.
+    if given.get("scale") is not None and not guard_or_false(given["scale"] > 0):
+        return _ATTENTION(**given)
+    call = {name: _as_autocast(x) for name, x in given.items()}
+    mask: Any = call.get("attn_mask")
+    blind_rows = None
+    if pattern in ("open", "causal") and mask.dtype in (torch.bool, call["query"].dtype):
+        call = _unless_slower(call | {"attn_mask": None, "is_causal": pattern == "causal"}, call)
+    elif pattern and mask.dtype == torch.bool and not statically_known_true(mask.stride(-1) == 1):
+        dense = call | {"attn_mask": _with_dense_rows(mask)}
+        if _kernel_for(call) in _UNFUSED and _kernel_for(dense) not in _UNFUSED:
+            # A query that sees no key gets zeros from the math kernel, but not from cuDNN's.
+            call, blind_rows = dense, ~mask.any(-1, keepdim=True)
+    if unrepeated:
+        shared = {name: _as_autocast(x.squeeze(2)) for name, x in unrepeated.items()}
+        call = _unless_slower(call | shared | {"enable_gqa": True}, call)
+    result = _ATTENTION(**call)
+    return result if blind_rows is None else result.masked_fill(blind_rows, 0)
 
 
-def _operand(call: Node, name: str) -> Node:
-    operand = call.kwargs[name]
-    assert isinstance(operand, Node)
-    return operand
+def _with_dim_order(x: Tensor, order: list[int]) -> Tensor:
+    if is_contiguous_or_false(permuted := x.permute(order)):
+        return x
+    return permuted.contiguous().permute([order.index(dim) for dim in range(x.ndim)])
+
+
+def _example(node: Node) -> Tensor:
+    value: Tensor = node.meta["example_value"]
+    return value
+
+
+def _mask_pattern(module: GraphModule, given: _Call, known: dict[Any, Pattern]) -> Pattern | None:
+    mask = given.get("attn_mask")
+    if mask is None or given.get("is_causal", False) is not False:
+        return None
+    scores = *_example(given["query"]).shape[:-1], _example(given["key"]).shape[-2]
+    sizes = zip(reversed(_example(mask).shape), reversed(scores), strict=False)
+    if not 2 <= _example(mask).ndim <= len(scores) or not all(
+        guard_or_false(own == 1) or guard_or_false(own == wanted) for own, wanted in sizes
+    ):
+        return None
+    known_as = mask, str(scores[-2:])
+    if known_as not in known:
+        known[known_as] = pattern_of(module, mask, *scores[-2:])
+    return known[known_as]
 
 
 def _before_repeating(heads: Node, call: Node) -> Node | None:
@@ -81,45 +129,55 @@ def _before_repeating(heads: Node, call: Node) -> Node | None:
     if spread.ndim != 5 or has_free_symbols((spread, merged)):
         return None
     batch, groups, times, length, width = spread.shape
-    node = heads.next
-    while node is not call and (node.target in _HARMLESS or node.target is _with_dense_rows):
-        node = node.next  # Anything else might change the source after the reshape has copied it.
+    node = expand.next
+    while node is not call and node.target in _HARMLESS:
+        node = node.next  # Anything else might change the source, or whether its gradient is recorded.
     repeats = source.shape == (batch, groups, 1, length, width)
     fits = node is call and repeats and merged.shape == (batch, groups * times, length, width)
     return expand.args[0] if fits else None
 
 
-def _share_heads(module: GraphModule, call: Node) -> None:
-    """Leaves repeating the keys and values to the kernel, if a fused one can."""
-    keys, values = (_before_repeating(_operand(call, name), call) for name in ("key", "value"))
-    query, mask = _example(_operand(call, "query")), call.kwargs.get("attn_mask")
-    dropout, causal = call.kwargs.get("dropout_p", 0.0), call.kwargs.get("is_causal", False)
-    if keys is None or values is None or not isinstance(dropout, int | float) or not isinstance(causal, bool):
-        return
-    if has_free_symbols(query) or query.shape[1] != _example(_operand(call, "key")).shape[1]:
-        return
-    with query.fake_mode:  # type: ignore[attr-defined]
-        key, value = _example(keys)[:, :, 0], _example(values)[:, :, 0]
-        bias = _example(mask) if isinstance(mask, Node) else None
-        arguments = cuda.SDPAParams(query, key, value, bias, dropout, causal, True)
-        fused = query.is_cuda and (
-            cuda.can_use_flash_attention(arguments) or cuda.can_use_cudnn_attention(arguments)
-        )
-    if fused and key.shape[1] == value.shape[1]:
-        for name, source in (("key", keys), ("value", values)):
-            call.update_kwarg(name, module.graph.call_method("squeeze", (source, 2)))
-        call.update_kwarg("enable_gqa", True)
+def _unrepeated(call: Node, given: _Call) -> dict[str, Node]:
+    keys, values = (_before_repeating(given[name], call) for name in ("key", "value"))
+    query = _example(given["query"])
+    if keys is None or values is None or query.ndim != 4 or has_free_symbols(query):
+        return {}
+    heads = {_example(given[name]).shape[1] for name in ("query", "key", "value")}
+    fits = len(heads) == 1 and _example(keys).shape[1] == _example(values).shape[1]
+    return {"key": keys, "value": values} if fits else {}
 
 
-def simplify_attention(module: GraphModule) -> None:
-    calls = module.graph.find_nodes(op="call_function", target=_ATTENTION)
-    patterns: dict[Any, Pattern] = {}
-    for call in calls:
-        call.args, call.kwargs = (), {**dict(zip(_PARAMETERS, call.args, strict=False)), **call.kwargs}
+def _keep_layout(call: Node) -> None:
+    """Each kernel has its own, and a later `view` or the caller may rely on the one that Dynamo saw.
+
+    It is restored as late as possible, since most programs make the result contiguous themselves.
+    """
+    last = call
+    while len(last.users) == 1 and (user := next(iter(last.users))).target in _ANY_LAYOUT:
+        last = user
+    strides = [x if isinstance(x, int) else x.node.hint or math.inf for x in _example(last).stride()]
+    order = sorted(range(len(strides)), key=lambda dim: -strides[dim])
+    with last.graph.inserting_after(last):
+        restored = last.graph.call_function(_with_dim_order, (last, order))
+    last.replace_all_uses_with(restored, lambda user: user is not restored, propagate_meta=True)
+
+
+def simplify_attention(module: GraphModule, eager_draws: bool = False) -> None:
+    """With `eager_draws`, calls with dropout keep their kernel, since each draws in its own way."""
+    known: dict[Any, Pattern] = {}
+    changes = []
+    for call in module.graph.find_nodes(op="call_function", target=_ATTENTION):
+        given = arguments_of(call, _PARAMETERS)
         examples = [operand.meta.get("example_value") for operand in call.all_input_nodes]
-        if all(isinstance(x, FakeTensor | torch.SymInt | torch.SymFloat | torch.SymBool) for x in examples):
-            with module.graph.inserting_before(call):
-                _simplify_mask(module, call, patterns)
-                _share_heads(module, call)
-    if calls:
+        if (
+            all(isinstance(x, FakeTensor | torch.SymInt | torch.SymFloat | torch.SymBool) for x in examples)
+            and _example(call).device.type in ("cpu", "cuda")
+            and not (eager_draws and given.get("dropout_p"))
+        ):
+            changes.append((call, (_mask_pattern(module, given, known), _unrepeated(call, given)), given))
+    for call, savings, given in reversed(changes):  # A later call may name an earlier one's result.
+        if any(savings):
+            _keep_layout(call)
+            redirect(call, _attend, savings, given)
+    if changes:
         module.recompile()

@@ -16,6 +16,14 @@ class NotConstantError(Exception):
     pass
 
 
+def _has_adjustable_precision(op: Any, args: Any) -> bool:
+    """Autocast's lists also hold the ops that TF32 and similar flags change."""
+    return any(isinstance(x, torch.Tensor) and x.is_floating_point() for x in tree_leaves(args)) and any(
+        torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key)
+        for key in ("AutocastCPU", "AutocastCUDA")
+    )
+
+
 class OnlyRepeatableOps(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if (
@@ -23,6 +31,7 @@ class OnlyRepeatableOps(TorchDispatchMode):
             or func._schema.is_mutable
             or torch.Tag.nondeterministic_seeded in func.tags
             or "empty" in func._opname
+            or _has_adjustable_precision(func, args)
         ):
             raise NotConstantError
         return func(*args, **(kwargs or {}))
@@ -79,9 +88,17 @@ def has_dynamic_sizes(recipe: Sequence[Node]) -> bool:
     return any(map(_is_size, recipe))
 
 
+def _types_of(value: Any) -> list[tuple[torch.dtype, torch.device]]:
+    return [(x.dtype, x.device) for x in tree_leaves(value) if isinstance(x, torch.Tensor)]
+
+
 def evaluate(module: GraphModule, recipe: Sequence[Node]) -> torch.Tensor:
+    """The graph may change autocast or a default on its way to a node. The traced types then differ."""
     interpreter = Interpreter(module)
     for node in recipe:
-        interpreter.env[node] = node.meta["example_value"] if _is_size(node) else interpreter.run_node(node)
+        traced = node.meta["example_value"]
+        interpreter.env[node] = traced if _is_size(node) else interpreter.run_node(node)
+        if _types_of(interpreter.env[node]) != _types_of(traced):
+            raise NotConstantError
     value: torch.Tensor = interpreter.env[recipe[-1]]
     return value
