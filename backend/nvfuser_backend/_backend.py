@@ -29,7 +29,7 @@ from ._rewrites import (
     copy_saved_inputs,
     pad_matmuls,
     recompute_relu_masks,
-    replace_interpolation_gradients,
+    replace_interpolations,
     simplify_attention,
     untraceable_update,
     updated_inputs,
@@ -161,7 +161,7 @@ def _trace_and_compile(
     if target != "aten":
         simplify_attention(module, settings.fallback_random)
         for part in parts:
-            replace_interpolation_gradients(part)
+            replace_interpolations(part)
     with aot_config.patch(
         guess_tangent_strides_as_outputs=_gradients_can_follow_outputs(module),
         # It gives a checkpoint's draws generators of their own, outside eager's stream.

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
-from support import DEVICE, check, randn
+from support import DEVICE, check, needs_gpu, randint, randn
 
 SCATTER = ["_unsafe_index_put"]
 # PyTorch works a dynamic scale out in CPU scalars. Only the emulator's kernels can take those ops in.
@@ -51,6 +51,52 @@ def test_a_size_that_is_a_multiple_repeats_too():
 def test_other_gradients_are_eagers_op(shape, settings, op):
     x = randn(*shape).requires_grad_()
     check(lambda x: F.interpolate(x, **settings), x, aten=[f"{op}_backward"])
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "settings", "op"),
+    [
+        ((1, 2, 24, 24), {"scale_factor": 2.02}, "upsample_nearest2d"),
+        ((2, 3, 7), {"scale_factor": 2.1}, "upsample_nearest1d"),
+        ((2, 3, 7, 9), {"scale_factor": (1.05, 2.0), "mode": "bilinear"}, "upsample_bilinear2d"),
+    ],
+)
+def test_scales_that_a_kernel_may_ignore_get_eagers_ops(shape, settings, op, dynamic):
+    aten = ["interpolate"] if dynamic else ["interpolate", f"{op}_backward"]
+    check(lambda x: F.interpolate(x, **settings), randn(*shape).requires_grad_(), dynamic=dynamic, aten=aten)
+
+
+def test_positions_that_round_either_way_get_eagers_op():
+    check(lambda x: F.interpolate(x, 82), randn(1, 3, 2, dtype=torch.float64), aten=["interpolate"])
+
+
+def test_eagers_op_keeps_channels_last():
+    x = randn(2, 8, 5, 7).contiguous(memory_format=torch.channels_last)
+    check(lambda x: F.interpolate(x, scale_factor=2.1), x, aten=["interpolate"])
+
+
+@pytest.mark.filterwarnings("ignore:.*is deprecated")
+def test_older_spellings():
+    def program(x):
+        return F.upsample(x, scale_factor=2.1), F.upsample_nearest(x, None, 2.1), F.upsample_bilinear(x, 9)
+
+    check(program, randn(1, 2, 5, 7), aten=["interpolate"])
+
+
+@pytest.mark.skipif(DEVICE == "cuda", reason="only the CPU blends bytes")
+def test_bytes_are_blended_by_eagers_op():
+    check(bilinear, randint(256, 1, 3, 5, 7, dtype=torch.uint8), aten=["interpolate"])
+
+
+@needs_gpu
+@pytest.mark.parametrize(("mode", "aten"), [("nearest", []), ("bilinear", ["upsample_bilinear2d_backward"])])
+def test_autocast_resizes_in_float32(mode, aten):
+    def program(x):
+        with torch.autocast("cuda"):
+            return F.interpolate(x, scale_factor=2.0, mode=mode)
+
+    check(program, randn(2, 3, 5, 7, dtype=torch.float16).requires_grad_(), aten=aten)
 
 
 def test_in_a_checkpoint():

@@ -2,7 +2,7 @@
 
 from .attention import simplify_attention
 from .input_aliases import view_updated_inputs
-from .interpolation import replace_interpolation_gradients
+from .interpolation import replace_interpolations
 from .matmul_padding import pad_matmuls
 from .relu_masks import recompute_relu_masks
 from .saved_inputs import copy_saved_inputs, updated_inputs
@@ -12,7 +12,7 @@ __all__ = [
     "copy_saved_inputs",
     "pad_matmuls",
     "recompute_relu_masks",
-    "replace_interpolation_gradients",
+    "replace_interpolations",
     "simplify_attention",
     "untraceable_update",
     "updated_inputs",
