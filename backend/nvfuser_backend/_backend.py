@@ -29,6 +29,7 @@ from ._rewrites import (
     copy_saved_inputs,
     pad_matmuls,
     recompute_relu_masks,
+    remove_identities,
     replace_interpolations,
     simplify_attention,
     untraceable_update,
@@ -133,6 +134,7 @@ def _compile_aten_graph(
 def _trace_and_compile(
     module: GraphModule, example_inputs: Sequence[Any], target: str, device: torch.device, settings: Options
 ) -> Compiled:
+    remove_identities(module)
     # A checkpointed region is a graph of its own.
     parts = [part for part in module.modules() if isinstance(part, GraphModule)]
     if update := next(filter(None, map(untraceable_update, parts)), None):

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
-from support import check, leaf, quarters
+from support import DEVICE, check, compiled, leaf, quarters
 
 
 @torch.library.custom_op("untraceable_updates::double", mutates_args=["target"])
@@ -112,3 +112,62 @@ def test_as_strided_of_an_updated_input_with_gaps(caplog):
 
 def test_as_strided_of_an_updated_dense_input_is_compiled():
     check(strided_view_then_update, quarters(4, 6), kernels_are=["PointWise"] * 2, aten=["as_strided"])
+
+
+IDENTITIES = {
+    "eval": lambda x: F.dropout(x, 0.5, training=False),
+    "never": lambda x: F.dropout(x, p=0.0),
+    "module": torch.nn.Dropout().eval(),
+    "twice": lambda x: torch.dropout(torch.ops.aten.dropout(x, 0.0, True), 0.5, train=False),
+    "relatives": lambda x: F.alpha_dropout(F.feature_alpha_dropout(F.dropout1d(x, 0.0))),
+}
+
+
+@pytest.mark.parametrize(("name", "dynamic"), [*((name, False) for name in IDENTITIES), ("never", True)])
+def test_an_update_through_an_identity_is_compiled(name, dynamic):
+    check(lambda x: IDENTITIES[name](x).relu_() * 2, quarters(4, 8), dynamic=dynamic)
+
+
+def test_an_identity_sees_an_update_of_its_operand():
+    def region(x):
+        y = x * 2
+        same = IDENTITIES["eval"](y)
+        y += 1
+        return same * x
+
+    check(lambda x: region(x) + checkpoint(region, x, use_reentrant=False), leaf(4, 8))
+
+
+@pytest.mark.parametrize("identity", [IDENTITIES["eval"], lambda x: x])
+def test_a_function_that_updates_its_result_gets_its_gradient(identity):
+    class Affine(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            y = x * 2
+            identity(y).add_(1)
+            return y
+
+        @staticmethod
+        def backward(context, incoming):
+            return incoming * 2
+
+    check(lambda x: Affine.apply(x), leaf(4, 8), kernels_are=["PointWise"] * 2)
+
+
+def test_an_identity_returns_its_input():
+    x = quarters(4, 8)
+    assert compiled(lambda x: (IDENTITIES["eval"](x), x + 1))(x)[0].data_ptr() == x.data_ptr()
+
+
+def test_an_identity_does_not_hide_a_lossy_view():
+    check(lambda x: IDENTITIES["eval"](VIEWS["unfold"](x))[0].fill_(1) * 2, quarters(4, 7), aten=["graph"])
+
+
+def test_an_identity_does_not_hide_an_update_of_a_mask():
+    def program(q, bias):
+        mask = torch.zeros(8, 8, device=DEVICE)
+        IDENTITIES["eval"](mask)[1:].add_(bias)
+        return F.scaled_dot_product_attention(q, q, q, mask)
+
+    args = quarters(1, 2, 8, 8), quarters(8)
+    torch.testing.assert_close(compiled(program)(*args), program(*args))
