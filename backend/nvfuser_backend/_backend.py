@@ -22,6 +22,7 @@ from ._decompositions import decompositions
 from ._diagnostics import dump, dumped_stages, logger, summary_of
 from ._direct_call import needs_no_wrappers
 from ._extension import _C
+from ._guards import guard_attention_kernels
 from ._half_ops import marking_half_ops
 from ._options import Options, resolve_options
 from ._program import Program, uncompiled
@@ -134,6 +135,7 @@ def _compile_aten_graph(
 def _trace_and_compile(
     module: GraphModule, example_inputs: Sequence[Any], target: str, device: torch.device, settings: Options
 ) -> Compiled:
+    guard_attention_kernels(module)
     remove_identities(module)
     # A checkpointed region is a graph of its own.
     parts = [part for part in module.modules() if isinstance(part, GraphModule)]

@@ -43,18 +43,27 @@ Shape windowExtents(const Expr& reduction) {
   return extents;
 }
 
+bool hasHugeCoefficient(const Sym& value) {
+  const auto is_inside = [](const AtomPtr& atom) {
+    return atom->has_index && (hasHugeCoefficient(atom->left) || hasHugeCoefficient(atom->right));
+  };
+  return std::ranges::any_of(value.terms(), [&](const Term& term) {
+    return std::abs(static_cast<double>(term.coefficient)) > 0x1p36 ||
+           std::ranges::any_of(term.factors, is_inside);
+  });
+}
+
 }  // namespace
 
 TensorView* storedElements(TensorView* output) {
   return output->definition()->is<Scatter>() ? output->definition()->tensorInput(1) : output;
 }
 
-void checkLength(const Coordinates& point) {
+bool isUnwieldy(const Coordinates& point) {
   constexpr double kMostAtoms = 128;
-  if (std::ranges::any_of(point,
-                          [](const Sym& coordinate) { return coordinate.indexAtoms() > kMostAtoms; })) {
-    throw Refusal{"moves its elements too many times for one address"};
-  }
+  return std::ranges::any_of(point, [](const Sym& coordinate) {
+    return coordinate.indexAtoms() > kMostAtoms || hasHugeCoefficient(coordinate);
+  });
 }
 
 size_t Puller::RequestHash::operator()(const Request& request) const {
@@ -109,9 +118,16 @@ NodeId Puller::pull(const Request& request) {
   if (pulled_.size() > budget_) {
     throw Refusal{"computes the same values at too many different indices"};
   }
-  checkLength(request.point);
-  const NodeId id =
-      inputs_.contains(request.tensor) ? load(request) : compute(*request.tensor->definition(), request);
+  if (isUnwieldy(request.point)) {
+    throw Refusal{"moves its elements too many times for one address", last_computed_};
+  }
+  TensorView* const reader = last_computed_;
+  const bool is_input = inputs_.contains(request.tensor);
+  if (!is_input && !request.tensor->alias) {
+    last_computed_ = request.tensor;
+  }
+  const NodeId id = is_input ? load(request) : compute(*request.tensor->definition(), request);
+  last_computed_ = reader;
   pulled_.emplace(request, id);
   return id;
 }

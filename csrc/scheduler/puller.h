@@ -12,9 +12,10 @@ namespace nvf {
 // For a scatter its source, else the tensor itself: what a store of `output` has one value for each of.
 TensorView* storedElements(TensorView* output);
 
-// Refuses coordinates that have grown too long. Each reshape that does not undo the last uses its position
-// twice, in a quotient and a remainder, so a chain of them doubles the length at each link.
-void checkLength(const Coordinates& point);
+// Whether coordinates have grown too much to work with. Each reshape that does not undo the last uses its
+// position twice, in a quotient and a remainder, so a chain of them doubles their length at each link. A
+// chain of repeats and strided slices doubles their coefficients.
+bool isUnwieldy(const Coordinates& point);
 
 class Puller {
  public:
@@ -68,6 +69,7 @@ class Puller {
   std::unordered_map<Request, NodeId, RequestHash> pulled_;
   std::unordered_multimap<size_t, NodeId> interned_;
   size_t budget_;
+  TensorView* last_computed_ = nullptr;  // On the way to the present request, views aside.
 };
 
 }  // namespace nvf

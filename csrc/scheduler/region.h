@@ -27,6 +27,7 @@ struct Region {
 // Why a region cannot be one kernel. Thrown while planning, and caught by planKernel.
 struct Refusal {
   std::string reason;
+  TensorView* cut = nullptr;  // If known, a tensor whose being in memory would help.
 };
 
 }  // namespace nvf

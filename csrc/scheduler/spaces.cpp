@@ -60,8 +60,7 @@ class Placements {
     for (const TensorView* input : output != nullptr ? expr.tensorInputs() : std::vector<TensorView*>()) {
       if (find(input) == nullptr && isElementwiseInput(expr, input)) {
         known_[input] = *output;
-      } else if (find(input) == nullptr && isOneToOne(expr)) {
-        checkLength(output->point);
+      } else if (find(input) == nullptr && isOneToOne(expr) && !isUnwieldy(output->point)) {
         known_[input] = {output->level, inputPoint(expr, output->point).coordinates};
       }
     }
@@ -75,8 +74,7 @@ class Placements {
       }
       if (isElementwiseInput(expr, tensor)) {
         known_[expr.output()] = *input;
-      } else if (isOneToOne(expr)) {
-        checkLength(input->point);
+      } else if (isOneToOne(expr) && !isUnwieldy(input->point)) {
         known_[expr.output()] = {input->level, *outputPoint(expr, input->point)};
       } else if (expr.is<Reduce>() && input->level == Level::Element) {
         spreadThroughReduction(expr, input->point);

@@ -53,8 +53,8 @@ Partition::Partition(const Fusion& fusion, const SchedulerOptions& options, cons
   }
 }
 
-// Even one root with all that it inlines may be refused. Its operands then become roots too, and
-// merging puts back together what can be.
+// Even one root with all that it inlines may be refused. The tensor that the refusal names then becomes a
+// root too, or else its operands do, and merging puts back together what can be.
 void Partition::splitUntilSchedulable(std::vector<TensorView*> pending) {
   const auto is_read = [&](const TensorView* tensor) { return roots_.isRead(tensor); };
   while (!pending.empty()) {
@@ -69,8 +69,13 @@ void Partition::splitUntilSchedulable(std::vector<TensorView*> pending) {
       if (!isAliasView(expr.output())) {
         split();
       }
-    } else if (!attempt(Region::behind(expr.outputs(), is_read)).microseconds) {
-      split();
+    } else if (const Trial trial = attempt(Region::behind(expr.outputs(), is_read)); !trial.microseconds) {
+      if (trial.refusal.cut != nullptr && !roots_.contains(trial.refusal.cut)) {
+        std::ranges::copy(roots_.add(trial.refusal.cut), std::back_inserter(pending));
+        pending.push_back(expr.output());
+      } else {
+        split();
+      }
     }
   }
 }
@@ -89,7 +94,8 @@ void Partition::addGroup(const Expr& expr) {
   }
   const Trial alone = attempt(
       Region::behind(expr.outputs(), [&](const TensorView* tensor) { return roots_.isRead(tensor); }));
-  NVF_ASSERT(alone.microseconds, "no scheduler takes a lone ", opName(expr.op()), ": it ", alone.refusal);
+  NVF_ASSERT(alone.microseconds, "no scheduler takes a lone ", opName(expr.op()), ": it ",
+             alone.refusal.reason);
   update(group, alone);
 }
 
@@ -123,12 +129,12 @@ Trial Partition::attempt(Region region) {
   // A scatter's table is memory that another kernel must have filled.
   for (const Expr* expr : region.exprs) {
     if (expr->is<Scatter>() && std::ranges::count(region.inputs, expr->tensorInput()) == 0) {
-      return {.refusal = "would scatter into a tensor that it is still writing"};
+      return {.refusal = {"would scatter into a tensor that it is still writing"}};
     }
   }
   const std::variant<KernelPlan, Refusal> outcome = planKernel(region, options_, oracle_);
   if (const auto* refusal = std::get_if<Refusal>(&outcome)) {
-    return {.refusal = refusal->reason};
+    return {.refusal = *refusal};
   }
   return {std::move(region), std::get<KernelPlan>(outcome).microseconds};
 }

@@ -24,7 +24,7 @@ struct Group {
 struct Trial {
   Region region;
   std::optional<double> microseconds;
-  std::string refusal;
+  Refusal refusal;
 };
 
 class Partition {

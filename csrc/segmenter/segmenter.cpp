@@ -79,7 +79,7 @@ class Merger {
     refused_.insert(key);
     partition_[a].reason = partition_[b].reason =
         concat("not merged with a neighbour: the result ",
-               together.microseconds ? "would be slower" : together.refusal);
+               together.microseconds ? "would be slower" : together.refusal.reason);
     return false;
   }
 

@@ -109,22 +109,48 @@ TEST_F(CodegenTest, ASplitReductionIsFinishedByASecondKernel) {
   EXPECT_GE(oracle.estimate(lowered.workspace_bytes), 4 * oracle.estimate(lowered.kernels[0].blocks));
 }
 
-TEST_F(CodegenTest, LaunchesFitTheDeviceAtAnyRowLength) {
-  const Sym columns = fusion.makeSize({.min = 2});
-  TensorView* x = input({64, columns});
-  fusion.addOutput(sub(x, mean(x, {1}, true)));
-  for (const DeviceProperties& device : {DeviceProperties{}, DeviceProperties::tiny()}) {
-    options.device = device;
-    for (int64_t length = 2; length < (1 << 24); length = length * 3 - 2) {
-      SCOPED_TRACE(length);
-      text({length});
-      const Kernel& kernel = lowered.kernels.front();
-      EXPECT_LE(kernel.threads, device.threads_per_block);
-      EXPECT_LE(kernel.shared_bytes, device.shared_bytes_per_block);
-      EXPECT_LE(kernel.blocks_per_cluster, device.blocks_per_cluster);
-      EXPECT_EQ(oracle.estimate(kernel.blocks) % kernel.blocks_per_cluster, 0);
+class DescribedDeviceTest : public CodegenTest {
+ protected:
+  void expectLaunchesFit(int64_t longest_row) {
+    const DeviceProperties a100{.architecture = 80,
+                                .multiprocessors = 108,
+                                .shared_bytes_per_block = 166912,
+                                .blocks_per_cluster = 1};
+    const DeviceProperties l4{.architecture = 89,
+                              .multiprocessors = 58,
+                              .threads_per_multiprocessor = 1536,
+                              .shared_bytes_per_block = 101376,
+                              .blocks_per_cluster = 1};
+    const DeviceProperties h20{.multiprocessors = 78, .blocks_per_cluster = 8};
+    const DeviceProperties slice{.multiprocessors = 16, .blocks_per_cluster = 2};
+    for (const DeviceProperties& device :
+         {DeviceProperties{}, DeviceProperties::tiny(), a100, l4, h20, slice}) {
+      options.device = device;
+      for (int64_t length = 2; length < longest_row; length = length * 3 - 2) {
+        SCOPED_TRACE(concat(length, " on ", device.multiprocessors, " multiprocessors"));
+        text({length});
+        const Kernel& kernel = lowered.kernels.front();
+        EXPECT_LE(kernel.threads, device.threads_per_block);
+        EXPECT_LE(kernel.shared_bytes, device.shared_bytes_per_block);
+        EXPECT_LE(kernel.blocks_per_cluster, device.blocks_per_cluster);
+        EXPECT_EQ(oracle.estimate(kernel.blocks) % kernel.blocks_per_cluster, 0);
+      }
     }
   }
+
+  const Sym columns = fusion.makeSize({.min = 2});
+};
+
+TEST_F(DescribedDeviceTest, LaunchesFitAtAnyRowLength) {
+  TensorView* x = input({64, columns});
+  fusion.addOutput(sub(x, mean(x, {1}, true)));
+  expectLaunchesFit(1 << 24);
+}
+
+TEST_F(DescribedDeviceTest, LaunchesFitAtAnyLengthOfStridedRows) {
+  TensorView* x = input({columns, 64});
+  fusion.addOutput(sum(x, {0}));
+  expectLaunchesFit(1 << 24);
 }
 
 TEST(MagicDivisorTest, DividesEveryIndexExactly) {

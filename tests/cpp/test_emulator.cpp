@@ -30,6 +30,19 @@ TEST(Emulator, PassesArgumentsOfEverySizeToEveryThread) {
   EXPECT_TRUE(out == expected);
 }
 
+TEST(Emulator, RefusesSignedOverflow) {
+  const Probe probe(R"(
+    NVF_KERNEL(1, 1) probe(int* out, int a, int b, int op) {
+      store(out, op == 0 ? a + b : op == 1 ? a - -b : op == 2 ? a * b : -~a);
+    })");
+  std::vector<int> out(1);
+  for (int op = 0; op < 4; ++op) {
+    probe({}, out, 5, 2, op);
+    EXPECT_THAT([&] { probe({}, out, std::numeric_limits<int>::max(), 2, op); },
+                failsWith("thread 0", "overflows"));
+  }
+}
+
 TEST(Emulator, ChecksGlobalAccesses) {
   const Probe probe(R"(
     NVF_KERNEL(8, 1) probe(char* data, int offset, bool write) {

@@ -132,6 +132,12 @@ TEST(DiskCache, FindsItsRootInTheEnvironment) {
   EXPECT_EQ(DiskCache::configuredRoot(), "/n");
 }
 
+TEST(DiskCache, ItsRootMayLieUnderATilde) {
+  const TemporaryFolder folder;
+  const ScopedVariable home("HOME", folder.path().c_str()), root("NVFUSER_CACHE_DIR", "~/not yet [made]/~");
+  EXPECT_EQ(DiskCache::configuredRoot(), folder.path() / "not yet [made]/~");
+}
+
 TEST(DiskCache, MissesOnAnyDamage) {
   const TemporaryFolder root;
   const DiskCache disk(root.path());

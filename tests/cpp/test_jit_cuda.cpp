@@ -54,6 +54,13 @@ TEST_F(Nvrtc, CompilesEveryPrimitiveForThreeArchitectures) {
   EXPECT_NE(cubinCompilerIdentity(80), cubinCompilerIdentity(90));
 }
 
+TEST_F(Nvrtc, AGpuThatItDoesNotKnowGetsPtx) {
+  const Cubin cubin = compileToCubin({"probe", concat("constexpr int kBlocks = 4;", kEveryPrimitive)}, 990);
+  EXPECT_THAT(cubin.image,
+              testing::HasSubstr(concat(".target sm_", NvrtcLibrary::get().architectures.back())));
+  EXPECT_THAT(cubin.image, testing::HasSubstr(".entry probe"));
+}
+
 TEST_F(Nvrtc, ReportsLocalMemory) {
   const auto spilled = [](const char* position) {
     const std::string text = concat(
@@ -161,6 +168,23 @@ TEST_F(CudaLaunch, GivesAThreadAContextButNeverTakesOneAway) {
   kernel.reset();
   EXPECT_EQ(calls, (Calls{"1 x 1 with 0", "unload"}));
   EXPECT_EQ(current, other);
+}
+
+TEST_F(CudaLaunch, ClustersAreAsLargeAsTheDriverAllows) {
+  static unsigned most_blocks = 0;
+  driver.device_get = [](auto...) { return 0; };
+  driver.primary_context_retain = [](auto* context, auto) { return *context = kPrimary, 0; };
+  driver.device_get_attribute = [](int* value, auto...) { return *value = 1, 0; };
+  driver.count_active_clusters = [](int* clusters, auto, const auto* config) {
+    return *clusters = config->attributes->dimensions[0] <= most_blocks ? 1 : 0, 0;
+  };
+  for (const auto& [group, expected] : {std::pair(18U, 16), {10U, 8}, {3U, 2}, {0U, 1}}) {
+    most_blocks = group;
+    EXPECT_EQ(queryDevice(driver, 0).blocks_per_cluster, expected);
+  }
+  most_blocks = 16;
+  result = 222;
+  EXPECT_EQ(queryDevice(driver, 0).blocks_per_cluster, 1);
 }
 
 TEST_F(CudaLaunch, ReportsTheDriversErrors) {

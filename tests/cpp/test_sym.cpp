@@ -69,6 +69,15 @@ TEST_F(SymTest, ProvesBoundsThatAreSymbolic) {
   EXPECT_FALSE(provablyNonNegative(s0 * s1 - s1));
 }
 
+TEST_F(SymTest, GivesUpAProofThatWouldTakeTooLongOrOverflow) {
+  Sym clamped;
+  for (int crop = 0; crop < 60; ++crop) {
+    clamped += min(1, s0 - 2 * crop);
+  }
+  EXPECT_FALSE(provablyNonNegative(30 - clamped));
+  EXPECT_FALSE(provablyNonNegative(s1 * (int64_t{1} << 40) - floorDiv(s0, int64_t{1} << 40)));
+}
+
 TEST_F(SymTest, PositionsAndCoordinatesRoundTrip) {
   Dice dice;
   const std::vector<Sym> extents{

@@ -1,10 +1,15 @@
 """Calls that are bound by the host replay a CUDA graph, and nothing else about them changes."""
 
+import os
+import subprocess
+import sys
 import threading
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from support import DEVICE, counting, needs_gpu, randn
 
@@ -190,3 +195,119 @@ def test_the_users_own_graph_can_capture_a_call():
         x.copy_(randn(4, 32))
         graph.replay()
         torch.testing.assert_close(y, model(x), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("kernel", ["EFFICIENT_ATTENTION", "FLASH_ATTENTION", "CUDNN_ATTENTION"])
+@pytest.mark.parametrize("rate", [0.0, 0.3])
+def test_attention_is_recorded_only_without_dropout(kernel, rate):
+    def program(q):
+        return F.scaled_dot_product_attention(q * 2, q, q, dropout_p=rate).float().square().sum()
+
+    compiled, q = graphed(program), randn(2, 2, 32, 64, dtype=torch.float16).requires_grad_()
+    with sdpa_kernel(getattr(SDPBackend, kernel)), counting() as grown:
+        for step in range(2 * CALLS):
+            found, expected = (
+                (torch.manual_seed(step), *torch.autograd.grad(f(q), q))[1] for f in (compiled, program)
+            )
+            assert (found - expected).float().norm() < 1e-2 * expected.float().norm()
+    assert (grown["graph_replays"] > 0) == (rate == 0)
+
+
+def test_a_graph_serves_only_the_library_flags_that_it_was_recorded_with(monkeypatch):
+    def program(x, filters):
+        return F.conv2d(x * 2, filters, padding=1) + 1
+
+    args = [
+        randn(*shape).contiguous(memory_format=torch.channels_last)
+        for shape in [(2, 64, 16, 16), (64, 64, 3, 3)]
+    ]
+    compiled, exact = graphed(program), program(*(x.double() for x in args))
+    for tf32 in (True, False, True):
+        monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", tf32)
+        with counting() as grown:
+            errors = [(compiled(*args) - exact).norm() / exact.norm() for _ in range(CALLS)]
+        assert [error.item() > 2e-5 for error in errors] == [tf32] * CALLS
+        assert grown["graph_replays"] > 0
+
+
+def test_a_graph_outlives_the_thread_that_recorded_it():
+    def program(q, filters):
+        with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+            return F.conv2d(F.scaled_dot_product_attention(q, q, q), filters) @ q[0, 0].t()
+
+    compiled, args = (
+        graphed(program),
+        [randn(*s, dtype=torch.float16) for s in [(2, 8, 32, 64), (8, 8, 1, 1)]],
+    )
+    expected = compiled(*args)
+    with counting() as grown:
+        thread = threading.Thread(target=lambda: [compiled(*args) for _ in range(CALLS)])
+        thread.start()
+        thread.join()
+    assert grown["graphs_captured"] == 1
+    torch._C._cuda_clearCublasWorkspaces()
+    torch.cuda.empty_cache()
+    torch.testing.assert_close(compiled(*args), expected)
+
+
+def test_a_replay_does_not_write_to_a_lazy_clone():
+    compiled, x = graphed(lambda x: x.add_(1)), torch.zeros(8, device=DEVICE)
+    for _ in range(CALLS):
+        compiled(x)
+    earlier = x._lazy_clone()
+    compiled(x)
+    assert (earlier[0].item(), x[0].item()) == (CALLS, CALLS + 1)
+
+
+def test_a_pool_of_the_users_never_holds_a_graphs_memory():
+    model = stack()
+    compiled = graphed(model)
+    with torch.cuda.use_mem_pool(pool := torch.cuda.MemPool()):
+        assert_agrees(compiled, model)
+        held = [torch.zeros(4, 32, device=DEVICE) for _ in range(64)]
+        assert_agrees(compiled, model)
+    assert not any(x.any() for x in held), pool
+
+
+PLUGGED_IN = """
+#include <dlfcn.h>
+#include <stddef.h>
+static void* runtime(const char* name) { return dlsym(dlopen(RUNTIME, RTLD_LAZY), name); }
+void* take(size_t bytes) { void* p = 0; ((int (*)(void**, size_t))runtime("cudaMalloc"))(&p, bytes); return p; }
+void give(void* p) { ((int (*)(void*))runtime("cudaFree"))(p); }
+"""
+UNDER_AN_ALLOCATOR = """
+import sys, torch, nvfuser_backend
+if sys.argv[1:]:
+    torch.cuda.change_current_allocator(torch.cuda.CUDAPluggableAllocator(sys.argv[1], "take", "give"))
+model = torch.nn.Sequential(*[m for _ in range(4) for m in (torch.nn.Linear(8, 8), torch.nn.GELU())]).cuda()
+compiled = torch.compile(model, backend="nvfuser", mode="reduce-overhead")
+for x in torch.randn(10, 4, 8, device="cuda"):
+    torch.testing.assert_close(compiled(x), model(x))
+print(*(nvfuser_backend.stats()[name] > 0 for name in ("kernel_launches", "graph_replays")))
+"""
+
+
+@pytest.mark.parametrize(
+    ("setting", "replays"),
+    [
+        ({"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}, True),
+        ({"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"}, False),
+        ({"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}, False),
+        ({}, False),
+    ],
+    ids=["expandable", "asynchronous", "uncached", "plugged in"],
+)
+def test_any_allocator_works(setting, replays, tmp_path):
+    library = [] if setting else [tmp_path / "allocator.so"]
+    if library:
+        runtime = f'-DRUNTIME="libcudart.so.{torch.version.cuda.split(".")[0]}"'
+        command = ["cc", "-shared", "-fPIC", "-xc", "-", runtime, "-o", *library]
+        subprocess.run(command, input=PLUGGED_IN, text=True, check=True)
+    done = subprocess.run(
+        [sys.executable, "-c", UNDER_AN_ALLOCATOR, *library],
+        env=os.environ | setting,
+        capture_output=True,
+        text=True,
+    )
+    assert done.stdout.split() == ["True", str(replays)], done.stderr

@@ -12,9 +12,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from nvfuser_backend import FusionDefinition, _fusion_builder
+from nvfuser_backend import FusionDefinition, _backend, _fusion_builder
 from nvfuser_backend._extension import _C
-from support import DEVICE, assert_same, compiled, counting, kernels, randn, reporting
+from support import DEVICE, assert_same, aten_ops, compiled, counting, kernels, quarters, randn, reporting
 
 LENIENT = {"target": "emulator", "strict": False}
 
@@ -52,7 +52,7 @@ def test_aten_stands_in_with_one_warning_and_the_script_runs_alone(saved, break_
     with counting() as grown:
         assert_same([lenient(x), lenient(x)], [program(x)] * 2)
     (script,) = saved()
-    (warning,) = [record.message for record in caplog.records if record.name == "nvfuser_backend"]
+    (warning,) = warnings_in(caplog)
     assert (grown["compiler_failures"], grown["kernel_launches"]) == (2, 0)
     assert "the segment of mul" in warning
     assert str(script) in warning
@@ -124,6 +124,65 @@ def test_a_failure_to_translate_an_op(saved, monkeypatch):
         run_again(script)
     monkeypatch.undo()
     assert kernels(run_again(script)) == ["PointWise"]
+
+
+def warnings_in(caplog):
+    return [record.message for record in caplog.records if record.name == "nvfuser_backend"]
+
+
+@pytest.mark.parametrize("stage", ["simplify_attention", "recompute_relu_masks", "pad_matmuls", "translate"])
+def test_a_failure_of_a_stage_in_python(stage, monkeypatch, caplog):
+    def fail(*_args):
+        raise KeyError("out of order")
+
+    monkeypatch.setattr(_backend, stage, fail)
+    x = randn(5).requires_grad_()
+    with counting() as grown, reporting() as report:
+        y = compiled(lambda x: x.sin() * 2, strict=False)(x)
+    assert_same(y, x.sin() * 2)
+    (warning,) = warnings_in(caplog)
+    assert "out of order" in warning
+    assert (aten_ops(report), grown["compiler_failures"]) == (["graph"], 1)
+    assert_same(torch.autograd.grad(y.sum(), x), (x.cos() * 2,))
+    with pytest.raises(RuntimeError, match="out of order"):
+        compiled(lambda x: x.cos())(x)
+
+
+def declare_endless_strides(tensor):
+    """They overflow only when layouts are planned."""
+    tensor.strides = [tensor.shape[0] * 2**62] * len(tensor.shape)
+
+
+def test_a_failure_to_plan_layouts(saved, caplog, monkeypatch):
+    def program(x, total):
+        total.add_(x[0])
+        return x * x.shape[0]
+
+    monkeypatch.setattr(
+        _fusion_builder.FusionBuilder, "_declare_strides", lambda _, tensor, _value: declare_endless_strides(tensor)
+    )
+    lenient = compiled(program, dynamic=True, strict=False)
+    with reporting() as report:
+        for rows in (5, 6):
+            x, total = randn(rows, 7), torch.zeros(7, device=DEVICE)
+            assert_same((lenient(x, total), total), (x * rows, x[0]))
+    (warning,) = warnings_in(caplog)
+    assert "index arithmetic overflowed" in warning
+    assert (aten_ops(report), len(saved())) == (["graph"] * 2, 1)
+    with pytest.raises(_C.InternalError, match="index arithmetic overflowed"):
+        compiled(program, dynamic=True)(x, total)
+
+
+def test_a_failure_to_plan_a_definitions_layouts(saved, caplog, monkeypatch):
+    def pointwise(*args, original=_C.pointwise):
+        declare_endless_strides(result := original(*args))
+        return result
+
+    monkeypatch.setattr(_C, "pointwise", pointwise)
+    fd, x = FusionDefinition(options={"strict": False}), quarters(5, 7)
+    fd.add_output(fd.ops.sum(fd.ops.neg(fd.define_tensor([-1, 7])), 1))
+    assert_same([fd.execute([x]) for _ in range(2)], [[-x.sum(1)]] * 2)
+    assert (len(warnings_in(caplog)), len(saved())) == (1, 1)
 
 
 def test_a_fusion_definitions_failure(saved, break_compiler, monkeypatch):

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from nvfuser_backend import _targets, explain
+from nvfuser_backend._targets import resolve_target
 from support import assert_same, check, compiled, counting, kernels, randn, reporting
 
 
@@ -86,3 +87,12 @@ def test_a_graph_with_no_tensors_suits_every_target(target, caplog):
     function = compiled(lambda size: doubled(size) + 1, dynamic=True, target=target)
     assert [function(5), function(7)] == [11, 15]
     assert "no CUDA tensor" not in caplog.text
+
+
+@pytest.mark.parametrize(("capability", "target"), [((7, 5), "aten"), ((8, 0), "cuda"), ((12, 1), "cuda")])
+def test_a_gpu_too_old_for_kernels_gets_aten_and_one_warning(capability, target, monkeypatch, caplog):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _device: capability)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda _device: "Tesla T4")
+    described = torch.device("cuda", 100 + capability[0])
+    assert [resolve_target(asked, described) for asked in ("auto", "cuda")] == [target] * 2
+    assert caplog.text.count("Tesla T4") == (target == "aten")

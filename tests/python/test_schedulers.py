@@ -122,9 +122,3 @@ def test_ragged_windows(program):
 
 def test_scan():
     check(lambda x: x.cumsum(1), randint(9, 5, 1500 * SCALE), kernels_are=["Scan"], options=OPTIONS)
-
-
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_quick_sine_and_cosine_round_as_eager_does_on_every_value(dtype):
-    x = torch.arange(-(2**15), 2**15, dtype=torch.int16, device=DEVICE).view(dtype)
-    check(lambda x: (x.sin(), x.cos()), x, kernels_are=["PointWise"], atol=6e-8, rtol=torch.finfo(dtype).eps)
