@@ -22,6 +22,7 @@ from ._data_types import data_type
 from ._extension import _C
 from ._half_ops import is_in_half_op
 from ._options import Options
+from ._refusals import eager_refuses
 from ._reproducer import script_for_nodes, strict_options
 from ._session import SESSION, make_executor
 from ._source_lines import source_line
@@ -199,8 +200,13 @@ class FusionBuilder:
                 raise NotGeneratedError(f"kernels do not handle tensors of {kind}")
         if self._sees_storage and not is_view(op) and not all(map(_fills_its_storage, results)):
             raise NotGeneratedError("as_strided may read its storage beyond its elements")
+        if eager_refuses(op, *map_arg((node.args, node.kwargs), lambda x: x.meta.get("val"))):
+            raise NotGeneratedError("eager's CPU kernel refuses its arguments")
 
-        calls = [Call(self._fusion, data_type(x.dtype), self._symbols.convert_all(x.shape)) for x in results]
+        calls = [
+            Call(self._fusion, data_type(x.dtype), self._symbols.convert_all(x.shape), x.is_cpu)
+            for x in results
+        ]
         built = flatten_results(convert(calls, *args, **kwargs))
         finished = [self._as_traced(op, *each) for each in zip(built, calls, results, strict=True)]
         return finished if isinstance(traced, list | tuple) else finished[0]

@@ -1,5 +1,6 @@
 """Arithmetic, comparisons and conversions."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -31,8 +32,6 @@ def _register_table() -> None:
     names = {name: name for name in _C.pointwise_arities()} | {
         "true_divide": "div",
         "sgn": "sign",
-        "clamp_min": "maximum",
-        "clamp_max": "minimum",
         "__lshift__": "bitwise_left_shift",
         "__rshift__": "bitwise_right_shift",
     }
@@ -77,7 +76,7 @@ def _div(call: Call, a: Any, b: Any, rounding_mode: str | None = None) -> Tensor
 
 
 def _add_term(call: Call, x: Tensor, name: str, a: Tensor, b: Tensor, value: Any) -> Tensor:
-    wide = Call(call.fusion, _wide(call), call.shape)
+    wide = replace(call, dtype=_wide(call))
     return _C.cast(_add_scaled(wide, "add", x, call.op(name, a, b, dtype=wide.dtype), value), call.dtype)
 
 
@@ -109,16 +108,25 @@ def _round(call: Call, x: Tensor, decimals: int = 0) -> Tensor:
     return call.op("round", x)
 
 
+@converts(aten.clamp, aten.clamp_min)
+def _clamp(call: Call, x: Tensor, low: Any = None, high: Any = None) -> Tensor:
+    for name, passes, bound in (("maximum", "lt", low), ("minimum", "gt", high)):
+        # The CPU keeps the sign of a zero, where a GPU puts -0 below 0.
+        if call.on_cpu and isinstance(bound, int | float) and bound == 0 and "float" in x.dtype.name:
+            x = call.op("where", call.op(passes, x, bound), bound, x, dtype=call.dtype)
+        elif bound is not None:
+            x = call.op(name, x, bound, dtype=call.dtype)
+    return x
+
+
+@converts(aten.clamp_max)
+def _clamp_max(call: Call, x: Tensor, high: Any) -> Tensor:
+    return _clamp(call, x, high=high)
+
+
 @converts(aten.relu)
 def _relu(call: Call, x: Tensor) -> Tensor:
-    return call.op("maximum", x, 0, dtype=call.dtype)
-
-
-@converts(aten.clamp)
-def _clamp(call: Call, x: Tensor, low: Any = None, high: Any = None) -> Tensor:
-    for name, bound in (("maximum", low), ("minimum", high)):
-        x = x if bound is None else call.op(name, x, bound, dtype=call.dtype)
-    return x
+    return _clamp(call, x, low=0)
 
 
 @converts(aten.isinf)

@@ -41,6 +41,8 @@ def _arange(call: Call, *bounds: Any, **_kwargs: Any) -> Tensor:
     start, step = bounds[0] if len(bounds) > 1 else 0, bounds[2] if len(bounds) > 2 else 1
     if call.dtype.name.startswith(("int", "uint")) and any(isinstance(x, float) for x in (start, step)):
         raise NotGeneratedError("it counts integers with float bounds")
+    if call.dtype == _C.DataType.bool:
+        raise NotGeneratedError("it counts in booleans")
     return _C.iota(call.shape[0], call.value(start), call.value(step), call.dtype)
 
 

@@ -77,9 +77,13 @@ def _index_put(
 ) -> Tensor:
     if accumulate:
         raise NotGeneratedError("it accumulates")
+    if values.dtype != base.dtype:
+        raise NotGeneratedError("its values have another type")
     values = _C.copy(values, None) if values.on_host else values
     mask = indices[0]
     if len(indices) == 1 and mask is not None and mask.dtype == _C.DataType.bool and not values.shape:
+        if any((a == _C.Sym(1)) != (b == _C.Sym(1)) for a, b in zip(mask.shape, base.shape, strict=False)):
+            raise NotGeneratedError("its mask has another shape")
         spread = mask.shape + [_C.Sym(1)] * (len(base.shape) - len(mask.shape))
         return call.op("where", _C.reshape(_C.copy(mask, None), spread), values, base, dtype=call.dtype)
     _check_repeats_are_allowed()

@@ -123,10 +123,15 @@ def _slice_scatter(
     source: Tensor,
     dim: int = 0,
     start: Any = None,
-    _end: Any = None,
+    end: Any = None,
     step: Any = 1,
 ) -> Tensor:
-    return _C.slice_scatter(base, source, dim, _start(base, dim, start), sym(step))
+    first = _start(base, dim, start)
+    stop = base.shape[dim] if end is None else _C.slice_bound(sym(end), base.shape[dim])
+    excess = source.shape[dim] - ((stop - first).max(0) + sym(step) - 1) // sym(step)
+    if _C.Sym(1) in (excess.min(1), (_C.Sym(0) - excess).min(1)):
+        raise NotGeneratedError("its source does not fit the slice")
+    return _C.slice_scatter(base, source, dim, first, sym(step))
 
 
 @converts(aten.select_scatter)

@@ -29,6 +29,7 @@ class Call:
     fusion: _C.Fusion
     dtype: _C.DataType
     shape: list[_C.Sym]
+    on_cpu: bool
 
     def value(self, operand: Any) -> Any:
         if isinstance(operand, complex):
