@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_leaves
 
 from ._aliasing import Compiled, checking_overlap, relating_outputs
 from ._aten_ops import is_collective
-from ._decompositions import decompositions
+from ._decompositions import correcting_the_tracer, decompositions
 from ._diagnostics import dump, dumped_stages, logger, summary_of
 from ._direct_call import needs_no_wrappers
 from ._extension import _C
@@ -172,7 +172,7 @@ def _trace_and_compile(
         graphsafe_rng_functionalization=aot_config.graphsafe_rng_functionalization
         and not settings.fallback_random,
     ):
-        wrapped: Compiled = backend(module, example_inputs)
+        wrapped: Compiled = correcting_the_tracer()(backend)(module, example_inputs)
     otherwise = _in_eager(module, "an input that it updates overlaps others, and not as when it was traced")
     return checking_overlap(relating_outputs(direct or wrapped, module.graph), example_inputs, otherwise)
 
