@@ -82,10 +82,7 @@ std::vector<std::optional<ObservedLayout>> AtenLayoutPredictor::predict(const Ex
   std::vector<std::optional<ObservedLayout>> layouts;
   for (const TensorView* output : expr.outputs()) {
     const size_t i = layouts.size();
-    std::vector<int64_t> shape;
-    for (const Sym& extent : output->shape()) {
-      shape.push_back(extent.evaluate(sizes));
-    }
+    const std::vector<int64_t> shape = at::IntArrayRef(evaluateAll(output->shape(), sizes)).vec();
     std::optional<ObservedLayout>& layout = layouts.emplace_back();
     if (const auto found = lessons_.find({expr.as<AtenOp>()->call.get(), i}); found != lessons_.end()) {
       const Lesson& lesson = found->second;

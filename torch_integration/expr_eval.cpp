@@ -49,7 +49,7 @@ class Evaluator {
         inputs_(std::move(inputs)),
         sizes_(sizes),
         device_(device),
-        shape_(Geometry(*expr.output(), sizes).sizes) {}
+        shape_(evaluateAll(expr.output()->shape(), sizes)) {}
 
   Tensors operator()(const Pointwise& pointwise) const {
     Tensors operands;

@@ -65,12 +65,16 @@ size_t spanInBytes(const at::Tensor& tensor) {
   return at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize());
 }
 
-Geometry::Geometry(const TensorView& tensor, const SizeBindings& bindings) {
-  for (int dim = 0; dim < tensor.rank(); ++dim) {
-    sizes.push_back(tensor.shape()[dim].evaluate(bindings));
-    strides.push_back(tensor.layout.strides[dim].evaluate(bindings));
+at::DimVector evaluateAll(std::span<const Sym> values, const SizeBindings& bindings) {
+  at::DimVector numbers;
+  for (const Sym& value : values) {
+    numbers.push_back(value.evaluate(bindings));
   }
+  return numbers;
 }
+
+Geometry::Geometry(const TensorView& tensor, const SizeBindings& bindings)
+    : sizes(evaluateAll(tensor.shape(), bindings)), strides(evaluateAll(tensor.layout.strides, bindings)) {}
 
 bool Geometry::hasStridesOf(const at::Tensor& tensor) const {
   const at::IntArrayRef actual = tensor.strides();

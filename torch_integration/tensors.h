@@ -26,6 +26,8 @@ int64_t alignmentOf(const at::Tensor& tensor);
 // From the first element to the end of the last.
 size_t spanInBytes(const at::Tensor& tensor);
 
+at::DimVector evaluateAll(std::span<const Sym> values, const SizeBindings& bindings);
+
 // A planned tensor at one call's sizes.
 struct Geometry {
   Geometry(const TensorView& tensor, const SizeBindings& bindings);

@@ -104,13 +104,13 @@ def _in_eager(module: GraphModule, reason: str, line: str = "") -> Compiled:
 
 def _may_survive(error: Exception, settings: Options) -> bool:
     """Dynamo answers some errors itself, with a graph break or a new trace."""
-    is_ours = not isinstance(
-        error, (_C.UserError, exc.TorchDynamoException, *exc.exceptions_allowed_to_be_fallback)
-    )
-    if is_ours and not settings.strict:
-        SESSION.count_failure()
-        return True
-    return False
+    is_for_dynamo = isinstance(error, (exc.TorchDynamoException, *exc.exceptions_allowed_to_be_fallback))
+    # Tracing has accepted the program's sizes, so those that overflow are ours.
+    is_users = isinstance(error, _C.UserError) and not isinstance(error, _C.SizeOverflowError)
+    if settings.strict or is_for_dynamo or is_users:
+        return False
+    SESSION.count_failure()
+    return True
 
 
 def _compile_aten_graph(

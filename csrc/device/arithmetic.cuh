@@ -11,6 +11,13 @@ template <typename T>
 NVF_DEVICE T minimum(T a, T b) {
   return a != a || a < b ? a : b;
 }
+// As for floats, -0 is less than +0.
+NVF_DEVICE double maximum(double a, double b) {
+  return a != a || a > b || (a == b && signbit(b)) ? a : b;
+}
+NVF_DEVICE double minimum(double a, double b) {
+  return a != a || a < b || (a == b && signbit(a)) ? a : b;
+}
 
 // Integer arithmetic wraps, which C promises only of unsigned types.
 template <typename T>

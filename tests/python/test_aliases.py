@@ -119,3 +119,11 @@ def test_a_saved_view_of_an_input_notices_an_update():
     weight.add_(1)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
+
+
+@pytest.mark.parametrize("groups", [1, 4])
+def test_a_shuffle_that_moves_nothing_is_no_alias(groups):
+    x = quarters(2, 4, 3, 3)
+    y = compiled(lambda x: torch.channel_shuffle(x, groups))(x)
+    assert torch.equal(x, y)
+    assert x.data_ptr() != y.data_ptr()

@@ -159,7 +159,9 @@ def test_a_failure_to_plan_layouts(saved, caplog, monkeypatch):
         return x * x.shape[0]
 
     monkeypatch.setattr(
-        _fusion_builder.FusionBuilder, "_declare_strides", lambda _, tensor, _value: declare_endless_strides(tensor)
+        _fusion_builder.FusionBuilder,
+        "_declare_strides",
+        lambda _, tensor, _value: declare_endless_strides(tensor),
     )
     lenient = compiled(program, dynamic=True, strict=False)
     with reporting() as report:

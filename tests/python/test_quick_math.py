@@ -36,7 +36,9 @@ def test_the_smallest_results_and_the_sign_of_zero_survive(dtype):
     # On the CPU, eager's own erf loses small results. Its sigmoid is 0 once exp(-x) overflows float32.
     expected = [y.to(z.dtype) for y, z in zip(program(x.double()), found, strict=True)]
     expected[1] = x.sigmoid()
-    torch.testing.assert_close(found, expected, atol=info.smallest_normal * info.eps, rtol=info.eps, equal_nan=True)
+    torch.testing.assert_close(
+        found, expected, atol=info.smallest_normal * info.eps, rtol=info.eps, equal_nan=True
+    )
     assert is_approximate(report)
 
 

@@ -3,7 +3,9 @@
 
 PYBIND11_MODULE(_C, module) {
   // Torch raises RuntimeError for bad shapes and indices, and callers catch that.
-  pybind11::register_exception<nvf::UserError>(module, "UserError", PyExc_RuntimeError);
+  const auto& user_error =
+      pybind11::register_exception<nvf::UserError>(module, "UserError", PyExc_RuntimeError);
+  pybind11::register_exception<nvf::Overflow>(module, "SizeOverflowError", user_error);
   pybind11::register_exception<nvf::InternalError>(module, "InternalError", PyExc_RuntimeError);
   nvf::bindIr(module);
   nvf::bindOps(module);

@@ -23,7 +23,7 @@ aten = torch.ops.aten
 )
 def _in_eagers_layout(pytorchs: Decomposition, x: Tensor, *args: Any) -> Any:
     layout = suggest_memory_format(x) if x.is_cpu else torch.contiguous_format
-    return pytorchs(x, *args).contiguous(memory_format=layout)
+    return pytorchs(x, *args).clone(memory_format=layout)  # A shuffle that moves nothing still copies.
 
 
 @corrects(aten.roll.default)
