@@ -1,6 +1,7 @@
 """Forward and backward passes through AOTAutograd."""
 
 import copy
+import statistics
 
 import pytest
 import torch
@@ -15,7 +16,9 @@ from support import (
     aten_ops,
     check,
     compiled,
+    counting,
     kernels,
+    needs_gpu,
     randint,
     randn,
     reporting,
@@ -102,3 +105,37 @@ def test_a_transformer_trains_as_in_eager():
     assert losses[-1] < losses[0]
     assert "InnerPersistent" in kernels(report)
     assert all(LIBRARY_OPS.search(op) or op == "embedding_dense_backward" for op in aten_ops(report)), report
+
+
+def first_and_last_loss(layer, forward, shape, dtype, steps=200):
+    """The layer learns to mix each feature with its mirror image. The last loss is a mean of ten."""
+    optimizer, losses = torch.optim.Adam(layer.parameters(), lr=5e-4), []
+    generator = torch.Generator(DEVICE).manual_seed(0)  # Dropout does not move it.
+    for _ in range(steps):
+        x = torch.randn(shape, generator=generator, device=DEVICE)
+        optimizer.zero_grad()
+        loss = F.mse_loss(forward(x.to(dtype)).float(), (x + x.flip(-1)) / 2**0.5)
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+    return losses[0], statistics.mean(losses[-10:])
+
+
+@needs_gpu
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize(("batch", "length"), [(4, 32), (8, 512)])
+def test_the_readmes_layer_learns_as_in_eager(batch, length, dtype, record_property):
+    layer = nn.TransformerEncoderLayer(768, 12, batch_first=True).to(DEVICE, dtype)
+    twin, shape = copy.deepcopy(layer), (batch, length, 768)
+    with counting() as grown:
+        first, last = first_and_last_loss(layer, torch.compile(layer, backend="nvfuser"), shape, dtype)
+    eager_first, eager_last = first_and_last_loss(twin, twin, shape, dtype)
+    losses = {"first": first, "last": last, "eager_first": eager_first, "eager_last": eager_last}
+    for name, loss in losses.items():
+        record_property(f"{name}_loss", loss)
+    print(batch, length, dtype, losses)
+
+    assert grown["kernel_launches"] > 0
+    assert eager_last < 0.75 * eager_first
+    # The masks are not eager's, so the losses agree only on average.
+    assert (first, last) == pytest.approx((eager_first, eager_last), abs=0.05 * (eager_first - eager_last))
