@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch._subclasses.fake_tensor import FakeTensorMode
 
-from support import DEVICE, reporting, twin
+from support import DEVICE, reporting
 
 
 def names_in(code):
@@ -22,7 +22,8 @@ class Program:
 
     lines: tuple[str, ...]
     outputs: tuple[str, ...]
-    calls: tuple[dict[str, torch.Tensor], ...]  # The inputs of each call. Several mean dynamic sizes.
+    calls: tuple[dict[str, torch.Tensor], ...]  # The inputs of each call, which may share memory.
+    dynamic: bool
     # For each value that is not exact, the largest magnitude on the way to it, which scales its error.
     error_scales: dict[str, float]
     options: dict[str, object]
@@ -42,18 +43,22 @@ class Program:
         return scope["program"]
 
     def __str__(self):
-        text = [self.source, f"options: {self.options}"]
+        text = [self.source, f"options: {self.options}, dynamic: {self.dynamic}"]
         for number, call in enumerate(self.calls):
             for name in self.parameters:
                 x = call[name]
                 layout = f"{list(x.shape)} strides {list(x.stride())} offset {x.storage_offset()}"
+                for other in _aliases(call, name)[:1]:
+                    layout += f" {'is' if call[other] is x else 'in the storage of'} {other}" * (
+                        other != name
+                    )
                 text.append(f"call {number}: {name} {x.dtype} {layout}{' grad' * x.requires_grad}")
         return "\n".join(text)
 
 
 def run(program, function, call, device="cpu"):
     """Returns the outputs and then the inputs by name, and the inputs' gradients."""
-    inputs = {name: _moved(call[name], device) for name in program.parameters}
+    inputs = copies({name: call[name] for name in program.parameters}, device)
     # Before the call: an input that gains a history in it is an intermediate value, which compiling hides.
     leaves = {name: x for name, x in inputs.items() if x.requires_grad}
     outputs = function(*inputs.values())
@@ -67,11 +72,18 @@ def run(program, function, call, device="cpu"):
     return dict(zip(program.outputs, outputs, strict=True)) | inputs, gradients
 
 
-def _moved(x, device):
-    if x.device.type == device:
-        return twin(x).detach().requires_grad_(x.requires_grad)
-    storage = x.new_empty(0).set_(x.untyped_storage()).to(device)
-    return storage.as_strided(x.shape, x.stride(), x.storage_offset()).requires_grad_(x.requires_grad)
+def copies(tensors, device, float32=torch.float32):
+    """With the same layouts and the same sharing of storages and tensors. `float32` replaces that type."""
+    storages, made = {}, {}
+    for name, x in tensors.items():
+        storage = x.untyped_storage()
+        if storage not in storages:
+            dtype = float32 if x.dtype == torch.float32 else x.dtype
+            storages[storage] = x.new_empty(0).set_(storage).to(device, dtype, copy=True)
+        view = storages[storage].as_strided(x.shape, x.stride(), x.storage_offset())
+        is_shared = len(_aliases(tensors, name)) > 1
+        made[x] = (view if is_shared else view.detach()).requires_grad_(x.requires_grad)
+    return {name: made[x] for name, x in tensors.items()}
 
 
 def magnitude(x):
@@ -81,8 +93,7 @@ def magnitude(x):
 def _run_in_float64(program, call, device):
     lines = (x.replace(".float()", ".double()").replace("float32", "float64") for x in program.lines)
     wide = dataclasses.replace(program, lines=tuple(lines))
-    inputs = {name: x.double() if x.dtype == torch.float32 else x for name, x in call.items()}
-    return run(wide, wide.function(), inputs, device)
+    return run(wide, wide.function(), copies(call, device, torch.float64), device)
 
 
 def _assert_close(name, got, wanted, error_scale, exact):
@@ -128,7 +139,7 @@ def _device_of(program):
 def has_mistraced_strides(program):
     """Whether PyTorch traces other strides for an output than its own kernels give."""
     for call in program.calls:
-        inputs = [_moved(call[name], _device_of(program)) for name in program.parameters]
+        inputs = copies({name: call[name] for name in program.parameters}, _device_of(program)).values()
         with FakeTensorMode() as mode:
             traced = program.function()(*map(mode.from_tensor, inputs))
         real = program.function()(*inputs)
@@ -142,10 +153,9 @@ def assert_matches_eager(program, backend="nvfuser"):
     torch._dynamo.reset()
     device = _device_of(program)
     options = program.options if backend == "nvfuser" else None
-    dynamic = len(program.calls) > 1
     layout_differences = []
     compiled = torch.compile(
-        program.function(), backend=backend, options=options, dynamic=dynamic, fullgraph=True
+        program.function(), backend=backend, options=options, dynamic=program.dynamic, fullgraph=True
     )
     # Sizes that are equal by chance would share a symbol, and the next call would be traced anew.
     with (

@@ -31,19 +31,19 @@ class RefusedError(Exception):
     """The operands that were drawn do not suit the op."""
 
 
-def _require(condition):
+def require(condition):
     if not condition:
         raise RefusedError
 
 
-class _Generator:
+class Generator:
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.numbers = torch.Generator().manual_seed(seed)
         self.backward = self.chance(0.3)
         calls = tuple({} for _ in range(3 if self.chance(0.2) else 1))
         options = {"fuse_resize_with_index": self.chance(0.85), **(TINY if self.chance(0.6) else {})}
-        self.program = Program((), (), calls, {}, options)
+        self.program = Program((), (), calls, len(calls) > 1, {}, options)
         self.values = {}  # For each name, its tensor in each call.
         self.usable = []
         self.count = 0
@@ -68,11 +68,11 @@ class _Generator:
         return self.values[name][0].dtype
 
     def dim(self, name):
-        _require(self.rank(name) > 0)
+        require(self.rank(name) > 0)
         return self.random.randrange(self.rank(name))
 
     def dims(self, name):
-        _require(self.rank(name) > 0)
+        require(self.rank(name) > 0)
         count = self.pick(1, 1, self.random.randint(1, self.rank(name)))
         return sorted(self.random.sample(range(self.rank(name)), count))
 
@@ -136,7 +136,7 @@ class _Generator:
         return self.add(f"{name}.float()") if self.backward and dtype in _HALVES else name
 
     def indices(self, shapes, limits, negative=False, dtype=torch.int64):
-        _require(min(limits) > 0)
+        require(min(limits) > 0)
         return self.add_input(
             [
                 torch.randint(-limit * negative, limit, shape, generator=self.numbers, dtype=dtype)
@@ -211,21 +211,21 @@ class _Generator:
             raise RefusedError from error
         for values, gradients in ran:
             for x in (*values.values(), *gradients.values()):
-                _require(x.numel() <= _MOST_ELEMENTS and x.ndim <= 6 and magnitude(x) <= _LARGEST_VALUE)
+                require(x.numel() <= _MOST_ELEMENTS and x.ndim <= 6 and magnitude(x) <= _LARGEST_VALUE)
         return program, {name: [values[name] for values, _ in ran] for name in ran[0][0]}
 
     def add(self, code, rounds=False, jumps=False):
         """`rounds`: the result is inexact. `jumps`: the op or its gradient needs exact operands."""
         scales = [self.program.error_scales[x] for x in names_in(code) if x in self.program.error_scales]
-        _require(not (jumps and scales))
+        require(not (jumps and scales))
         name = self.name("v")
         program, values = self._try(f"{name} = {code}", [name])
         result = values[name][0]
         is_half = result.dtype in _HALVES
-        _require(not (is_half and self.backward))
-        _require(result.numel() > 0 or self.chance(0.1))
+        require(not (is_half and self.backward))
+        require(result.numel() > 0 or self.chance(0.1))
         if rounds or scales:
-            _require(result.is_floating_point())
+            require(result.is_floating_point())
             sizes = [magnitude(x) for other in (name, *names_in(code)) for x in values[other]]
             program.error_scales[name] = max([1, *scales, *sizes])
         self.program, self.values = program, self.values | values
@@ -234,14 +234,14 @@ class _Generator:
         return name
 
     def update(self, line):
-        _require(not any(name in self.program.error_scales for name in names_in(line)))
+        require(not any(name in self.program.error_scales for name in names_in(line)))
         written = names_in(line) if line.startswith("torch._foreach") else names_in(line)[:1]
         target = [x for name in written for x in self.values[name]]
         inputs = [x for name, tensors in self.values.items() if name.startswith("x") for x in tensors]
         storages = {x.untyped_storage().data_ptr() for x in target}
         # Writes to overlapping elements have no defined result.
         aliases = [x for x in (*target, *inputs) if x.untyped_storage().data_ptr() in storages]
-        _require(not any(0 in x.stride() for x in aliases))
+        require(not any(0 in x.stride() for x in aliases))
         self.program, values = self._try(line, [])
         self.values |= values
 
@@ -435,14 +435,14 @@ def _reduce(g, a):
             f"{x}.var({dims}, correction=0, keepdim={keep})",
             f"{x}.logsumexp({dims}, {keep})",
         ]
-        _require(all(shape[dim] > 0 for shape in g.shapes(a) for dim in dims))
+        require(all(shape[dim] > 0 for shape in g.shapes(a) for dim in dims))
         g.add(g.pick(*ops), rounds=True)
 
 
 def _normalize(g, a):
     x, dims = g.real(a), g.dims(a)
     dtype = torch.float64 if g.dtype(a) == torch.float64 else torch.float32
-    _require(all(0 not in shape for shape in g.shapes(a)))
+    require(all(0 not in shape for shape in g.shapes(a)))
 
     def weights(dim):
         return g.data([[shape[dim]] for shape in g.shapes(a)], dtype)
@@ -461,7 +461,7 @@ def _normalize(g, a):
         g.add(f"{x}.sum({list(range(g.rank(a) - 1))})")
         g.add(f"{x} - {x}.sum(-1, True)")
     else:
-        _require(g.rank(a) > 1)
+        require(g.rank(a) > 1)
         if kind == "batch":
             # For other layouts, the strides of eager's result depend on the device.
             layout = "channels_last" if g.rank(a) == 4 and g.chance(0.5) else "contiguous_format"
@@ -477,7 +477,7 @@ def _normalize(g, a):
 
 
 def _library_call(g, a):
-    _require(g.rank(a) > 0)
+    require(g.rank(a) > 0)
     columns = g.pick(*_SHORT)
     weight = g.data([[shape[-1], columns] for shape in g.shapes(a)], torch.float32)
     x = f"{a}.float()"
@@ -521,25 +521,34 @@ _WEIGHTS = {
 }
 
 
+def extend(g, ops=_WEIGHTS, lengths=(4, 14)):
+    """Adds lines until the program has a length drawn from that range."""
+    # Each program favours a few kinds of op, which then meet each other often.
+    weights = [weight * g.pick(0.2, 1, 1, 4) for weight in ops.values()]
+    length = g.random.randint(*lengths)
+    for _ in range(200):
+        if len(g.program.lines) >= length:
+            break
+        try:
+            g.random.choices(list(ops), weights)[0](g, g.operand())
+        except RefusedError:
+            continue
+
+
+def finish(g):
+    used = {name for line in g.program.lines for name in names_in(line.split(" = ", 1)[-1])}
+    outputs = [name for name in g.values if name.startswith("v") and (name not in used or g.chance(0.1))]
+    return without_dead_lines(dataclasses.replace(g.program, outputs=tuple(outputs)))
+
+
 def generate(seed):
-    g = _Generator(seed)
+    g = Generator(seed)
     while not g.usable:
-        g = _Generator(g.random.getrandbits(32))
+        g = Generator(g.random.getrandbits(32))
         try:
             first = g.data(g.first_shapes())
         except RefusedError:
             continue
         g.usable = [first]
-    # Each program favours a few kinds of op, which then meet each other often.
-    weights = [weight * g.pick(0.2, 1, 1, 4) for weight in _WEIGHTS.values()]
-    length = g.random.randint(4, 14)
-    for _ in range(200):
-        if len(g.program.lines) >= length:
-            break
-        try:
-            g.random.choices(list(_WEIGHTS), weights)[0](g, g.operand())
-        except RefusedError:
-            continue
-    used = {name for line in g.program.lines for name in names_in(line.split(" = ", 1)[-1])}
-    outputs = [name for name in g.values if name.startswith("v") and (name not in used or g.chance(0.1))]
-    return without_dead_lines(dataclasses.replace(g.program, outputs=tuple(outputs)))
+    extend(g)
+    return finish(g)

@@ -1,15 +1,26 @@
-"""Random programs against eager. NVFUSER_TEST_SEEDS=0:5000 runs those seeds, not the usual few."""
+"""Random programs against eager.
+
+NVFUSER_TEST_SEEDS=0:5000 runs those seeds, not the usual few. aliased:0:500 and chain:0:500 are other kinds.
+"""
 
 import os
 
 import pytest
 
+import aliased_programs
+import movement_chains
+import program_generator
 from generated_program import LayoutError, failure_of, has_mistraced_strides, shrink
-from program_generator import generate
 
-_USUAL_SEEDS = range(40)
-_REQUESTED = os.environ.get("NVFUSER_TEST_SEEDS")
-_SEEDS = range(*map(int, _REQUESTED.split(":"))) if _REQUESTED else _USUAL_SEEDS
+_GENERATORS = {"mixed": program_generator, "aliased": aliased_programs, "chain": movement_chains}
+_USUAL_COUNTS = {"mixed": 40, "aliased": 12, "chain": 4}
+
+
+def _programs():
+    if not (requested := os.environ.get("NVFUSER_TEST_SEEDS")):
+        return [(kind, seed) for kind, count in _USUAL_COUNTS.items() for seed in range(count)]
+    *_, kind, first, end = "mixed", *requested.split(":")
+    return [(kind, seed) for seed in range(int(first), int(end))]
 
 
 def _fault_in_pytorch(program, failure):
@@ -23,13 +34,13 @@ def _fault_in_pytorch(program, failure):
     return None
 
 
-@pytest.mark.parametrize("seed", _SEEDS)
-def test_random_program_matches_eager(seed):
-    program = generate(seed)
+@pytest.mark.parametrize(("kind", "seed"), _programs())
+def test_random_program_matches_eager(kind, seed):
+    program = _GENERATORS[kind].generate(seed)
     failure = failure_of(program)
     if failure is None:
         return
-    if seed not in _USUAL_SEEDS and (excuse := _fault_in_pytorch(program, failure)):
+    if seed >= _USUAL_COUNTS[kind] and (excuse := _fault_in_pytorch(program, failure)):
         pytest.skip(f"seed {seed}: {excuse}: {str(failure)[:200]}")
     program, failure = shrink(program, failure)
     raise AssertionError(f"this part of the program fails:\n{program}") from failure
