@@ -29,6 +29,10 @@ def _overlap_of_parts(args: Sequence[Any], updated: list[bool]) -> list[int] | N
     return _C.describe_overlap([part for own in parts for part in own], flags)
 
 
+def any_overlap(inputs: Sequence[Any]) -> bool:
+    return _C.describe_overlap(inputs, [True] * len(inputs)) != []
+
+
 def checking_overlap(compiled: Compiled, example_inputs: Sequence[Any], otherwise: Compiled) -> Compiled:
     """A trace with updates holds only while its inputs overlap as they did, and no guard of Dynamo's says so.
 
@@ -76,7 +80,7 @@ def _related_outputs(dynamo_graph: Graph) -> list[tuple[int | None, list[int]]]:
 
 
 def relating_outputs(compiled: Compiled, dynamo_graph: Graph) -> Compiled:
-    """Makes such outputs autograd's views, so that a history that one of them gains later reaches the rest."""
+    """Makes outputs that alias into autograd's views, so that a history that one gains reaches the rest."""
     groups = _related_outputs(dynamo_graph)
     if not groups:
         return compiled

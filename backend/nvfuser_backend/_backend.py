@@ -16,7 +16,7 @@ from torch.fx import Graph, GraphModule
 from torch.fx.experimental.symbolic_shapes import has_free_symbols
 from torch.utils._pytree import tree_leaves
 
-from ._aliasing import Compiled, checking_overlap, relating_outputs
+from ._aliasing import Compiled, any_overlap, checking_overlap, relating_outputs
 from ._aten_ops import is_collective
 from ._decompositions import correcting_the_tracer, decompositions
 from ._diagnostics import dump, dumped_stages, logger, summary_of
@@ -168,9 +168,11 @@ def _trace_and_compile(
             replace_interpolations(part)
     with aot_config.patch(
         guess_tangent_strides_as_outputs=_gradients_can_follow_outputs(module),
-        # It gives a checkpoint's draws generators of their own, outside eager's stream.
-        graphsafe_rng_functionalization=aot_config.graphsafe_rng_functionalization
-        and not settings.fallback_random,
+        # It gives a checkpoint's draws generators of their own, which no later seed reaches.
+        graphsafe_rng_functionalization=False,
+        # It would replay the views of an input on the base that stands in for inputs that overlap.
+        view_replay_for_aliased_outputs=aot_config.view_replay_for_aliased_outputs
+        and not any_overlap(example_inputs),
     ):
         wrapped: Compiled = correcting_the_tracer()(backend)(module, example_inputs)
     otherwise = _in_eager(module, "an input that it updates overlaps others, and not as when it was traced")

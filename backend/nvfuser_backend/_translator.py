@@ -5,7 +5,7 @@ from typing import Any
 
 import sympy
 import torch
-from torch._prims.rng_prims import graphsafe_run_with_rng_state, run_with_rng_state
+from torch._prims.rng_prims import run_with_rng_state
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_aggregate, map_arg
@@ -143,10 +143,9 @@ def _move_getitems_up(module: GraphModule) -> None:
 def _trace_replayed_draws(module: GraphModule) -> None:
     """The partitioner wraps a checkpoint's draws without saying what they give, which their readers need."""
     for node in module.graph.nodes:
-        if node.target in (run_with_rng_state, graphsafe_run_with_rng_state) and "val" not in node.meta:
-            op, *operands = node.args[1:] if node.target is run_with_rng_state else node.args
-            settings = {name: value for name, value in node.kwargs.items() if name != "rng_state"}
-            args, kwargs = map_arg((operands, settings), lambda x: x.meta["val"])
+        if node.target is run_with_rng_state and "val" not in node.meta:
+            op, *operands = node.args[1:]
+            args, kwargs = map_arg((operands, node.kwargs), lambda x: x.meta["val"])
             values = (x.meta.get("val") for x in module.graph.nodes)
             with next(x.fake_mode for x in values if isinstance(x, FakeTensor)):
                 node.meta["val"] = op(*args, **kwargs)

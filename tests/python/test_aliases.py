@@ -44,6 +44,15 @@ def test_a_trace_of_overlapping_inputs_serves_only_the_same_overlap():
     assert [ran_in_eager(fused, views) for views in calls] == [False, False, True, True, True]
 
 
+def test_an_output_that_views_an_overlapping_input():
+    def program(a, b):
+        a.add_(1)
+        return b[:2], a + b
+
+    found, expected = (x.clone() for x in [quarters(6, 2)] * 2)
+    torch.testing.assert_close(compiled(program)(found[:-1], found[1:]), program(expected[:-1], expected[1:]))
+
+
 def test_overlap_between_two_storages_is_seen():
     assert ran_in_eager(compiled(subtract_half), lambda x: (x[:6], torch.from_dlpack(x[1])))
 

@@ -273,7 +273,7 @@ PLUGGED_IN = """
 #include <dlfcn.h>
 #include <stddef.h>
 static void* runtime(const char* name) { return dlsym(dlopen(RUNTIME, RTLD_LAZY), name); }
-void* take(size_t bytes) { void* p = 0; ((int (*)(void**, size_t))runtime("cudaMalloc"))(&p, bytes); return p; }
+void* take(size_t n) { void* p = 0; ((int (*)(void**, size_t))runtime("cudaMalloc"))(&p, n); return p; }
 void give(void* p) { ((int (*)(void*))runtime("cudaFree"))(p); }
 """
 UNDER_AN_ALLOCATOR = """
