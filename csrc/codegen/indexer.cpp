@@ -44,7 +44,7 @@ void Indexer::openLaneLoop() {
 
 // A variable of its own can be taken as in range, since it is used only under its predicate. The
 // simplifier could not know that of the expression.
-Sym Indexer::defineChecked(const std::string& text, const Sym& extent,
+Sym Indexer::defineChecked(const std::string& text, const Sym& reach, const Sym& extent,
                            const std::function<std::string(const std::string& name)>& test) {
   const std::string name = code_->freshName("at");
   code_->line(concat("const Index ", name, " = ", text, ";"));
@@ -52,6 +52,7 @@ Sym Indexer::defineChecked(const std::string& text, const Sym& extent,
   const std::string predicate = code_->freshName("inside");
   code_->line(concat("const bool ", predicate, " = ", condition, ";"));
   code_->addPredicate(predicate);
+  reaches_[name] = magnitudeBound(reach, reaches_);
   return variable(name, extent);
 }
 
@@ -71,11 +72,11 @@ void Indexer::bind(const Spread& spread, const LoopPosition& position, bool may_
   const Sym count = graph_->count(axesOf(spread));
   const Sym whole_vectors = floorDiv(count, spread.lanes);
   if (graph_->windows && spread.axes == std::vector{graph_->windows->position}) {
-    vector = defineChecked(print(vector).text, count, [&](const std::string& at) {
+    vector = defineChecked(print(vector).text, vector, count, [&](const std::string& at) {
       return concat(at, " < ", loaded_index(graph_->windows->length).text);
     });
   } else if (spread.head || may_overshoot || product(extentsOf(loops)) != whole_vectors) {
-    vector = defineChecked(print(vector).text, whole_vectors, [&](const std::string& at) {
+    vector = defineChecked(print(vector).text, vector, whole_vectors, [&](const std::string& at) {
       const Sym limit = spread.head ? floorDiv(count - resolve(*spread.head), spread.lanes) : whole_vectors;
       return concat(at, " < ", print(limit).text);
     });
@@ -92,7 +93,7 @@ void Indexer::bindEdge(const Spread& spread, const Sym& slot, const Sym& block) 
   const Sym head = resolve(*spread.head);
   const std::string text = concat(print(slot).text, " < ", print(head).text, " ? ", print(slot).text, " : ",
                                   print(slot + spread.lanes * floorDiv(count - head, spread.lanes)).text);
-  const Sym position = defineChecked(text, count, [&](const std::string& at) {
+  const Sym position = defineChecked(text, slot + count, count, [&](const std::string& at) {
     return concat(at, " < ", print(count).text,
                   block == 0 ? "" : concat(" && ", parenthesized(print(block).text), " == 0"));
   });
@@ -219,7 +220,7 @@ LaneAccess Indexer::analyze(const TensorView& tensor, const Sym& offset, const C
 }
 
 Value Indexer::print(const Sym& value) {
-  if (!wide_ && oracle_->atLeast(magnitudeBound(value), std::numeric_limits<int32_t>::max())) {
+  if (!wide_ && oracle_->atLeast(magnitudeBound(value, reaches_), std::numeric_limits<int32_t>::max())) {
     throw NeedsWideIndices{};
   }
   struct Summand {
@@ -273,6 +274,18 @@ Value Indexer::printAtom(const Atom& atom) {
       {concat(function, "<Index>(", left.text, ", ", right.text, ")"), std::max(left.depth, right.depth)});
 }
 
+// Threads past the end still compute indices, and their arithmetic must not overflow either.
+bool Indexer::movesWhenIdle(const Sym& value, int direction) const {
+  return std::ranges::any_of(value.terms(), [&](const Term& term) {
+    const int own = term.coefficient > 0 ? direction : -direction;
+    return std::ranges::any_of(term.factors, [&](const AtomPtr& atom) {
+      return atom->isVariable() ? own > 0 && reaches_.contains(atom->name)
+                                : atom->kind != Atom::Kind::Mod &&
+                                      (movesWhenIdle(atom->left, own) || movesWhenIdle(atom->right, own));
+    });
+  });
+}
+
 Value Indexer::printDivision(const Atom& atom) {
   const Value dividend = print(atom.left);
   const bool remainder = atom.kind == Atom::Kind::Mod;
@@ -284,7 +297,8 @@ Value Indexer::printDivision(const Atom& atom) {
     return {parenthesized(dividend.text) + operation, dividend.depth};
   }
   const std::string divisor = constant || wide_ ? print(atom.right).text : signature_->divisor(atom.right);
-  const char* function = provablyNonNegative(atom.left) ? "quotient" : "signedQuotient";
+  const char* function =
+      provablyNonNegative(atom.left) && !movesWhenIdle(atom.left, -1) ? "quotient" : "signedQuotient";
   Value quotient{concat(function, "(Index(", dividend.text, "), ", divisor, ")"), dividend.depth};
   if (!remainder) {
     return quotient;

@@ -80,12 +80,14 @@ class Indexer {
 
  private:
   Value printAtom(const Atom& atom);
+  // Whether it may leave its range in that direction, in a thread whose predicate is false.
+  bool movesWhenIdle(const Sym& value, int direction) const;
   Value printDivision(const Atom& atom);
   Sym separateLane(const Sym& value);
   bool variesByLane(const Sym& value);
   std::optional<int64_t> laneStride(const Sym& value);
   int64_t alignmentOf(const TensorView& tensor, const Sym& offset);
-  Sym defineChecked(const std::string& text, const Sym& extent,
+  Sym defineChecked(const std::string& text, const Sym& reach, const Sym& extent,
                     const std::function<std::string(const std::string& name)>& test);
 
   CodeBuilder* code_;
@@ -95,6 +97,7 @@ class Indexer {
   bool wide_;  // Indices have 64 bits.
   Coordinates coordinates_;
   std::unordered_map<std::string, int> depths_;
+  Reaches reaches_;
   int64_t lanes_ = 1;
   Sym lane_;
 };

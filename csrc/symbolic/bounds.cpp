@@ -114,31 +114,32 @@ bool nonNegative(const Sym& value, int& relaxations_left) {
          (relaxations_left-- > 0 && nonNegativeWhenRelaxed(value, relaxations_left));
 }
 
-Sym magnitudeOf(const AtomPtr& atom) {
+Sym magnitudeOf(const AtomPtr& atom, const Reaches& reaches) {
+  const auto bound = [&](const Sym& value) { return magnitudeBound(value, reaches); };
   if (!atom->has_index) {
     return atom->range.min >= 0 ? Sym(atom) : max(Sym(atom), -Sym(atom));
   }
   switch (atom->kind) {
     case Atom::Kind::Index:
-      return magnitudeBound(atom->left);
+      return reaches.contains(atom->name) ? reaches.at(atom->name) : bound(atom->left);
     case Atom::Kind::Mod:
-      return magnitudeBound(atom->right);
+      return bound(atom->right);
     case Atom::Kind::FloorDiv:
-      return floorDiv(magnitudeBound(atom->left), atom->right.hasIndex() ? 1 : atom->right) + 1;
+      return floorDiv(bound(atom->left), atom->right.hasIndex() ? 1 : atom->right) + 1;
     default:
-      return (atom->kind == Atom::Kind::Min && atom->range.min >= 0 ? min : max)(magnitudeBound(atom->left),
-                                                                                 magnitudeBound(atom->right));
+      return (atom->kind == Atom::Kind::Min && atom->range.min >= 0 ? min : max)(bound(atom->left),
+                                                                                 bound(atom->right));
   }
 }
 
 }  // namespace
 
-Sym magnitudeBound(const Sym& value) {
+Sym magnitudeBound(const Sym& value, const Reaches& reaches) {
   Sym total = std::abs(value.constantTerm());
   for (const Term& term : value.terms()) {
     Sym part = std::abs(term.coefficient);
     for (const AtomPtr& factor : term.factors) {
-      part *= magnitudeOf(factor);
+      part *= magnitudeOf(factor, reaches);
     }
     total += part;
   }

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <functional>
 #include <iosfwd>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -126,7 +127,9 @@ Sym dot(std::span<const Sym> coordinates, std::span<const Sym> strides);
 std::vector<std::pair<Sym, Sym>> groupByIndex(const Sym& value);
 
 // At least the magnitude of the value and of any sum of some of its terms, whatever its indices are.
-Sym magnitudeBound(const Sym& value);
+// `reaches` bounds the variables that may pass their extents, by name.
+using Reaches = std::map<std::string, Sym>;
+Sym magnitudeBound(const Sym& value, const Reaches& reaches = {});
 
 // False means that no proof was found.
 bool provablyNonNegative(const Sym& value);

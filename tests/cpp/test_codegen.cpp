@@ -97,6 +97,15 @@ TEST_F(CodegenTest, FewElementsFarApartNeedWideIndices) {
   EXPECT_THAT(textOf(copy(strided({3, 8}, {1 << 30, 1}))), HasSubstr("using Index = Int64;"));
 }
 
+TEST_F(CodegenTest, TheAddressesOfIdleThreadsMustFitToo) {
+  EXPECT_THAT(textOf(sum(strided({3, 8}, {1 << 29, 1}), {1})), HasSubstr("using Index = Int64;"));
+}
+
+TEST_F(CodegenTest, APositionThatIsNegativeInIdleThreadsIsDividedAsSuch) {
+  TensorView* turned = reshape(permute(input({7, 9}), {1, 0}), {63});
+  EXPECT_THAT(textOf(flip(turned, 0)), HasSubstr("signedQuotient"));
+}
+
 TEST_F(CodegenTest, ALargeSpaceOverSmallTensorsNeedsWideIndices) {
   EXPECT_THAT(textOf(sum(mul(input({1 << 16, 1}), input({1 << 16})), {1})),
               HasSubstr("using Index = Int64;"));

@@ -38,6 +38,17 @@ def fresh_compiler():
 
 
 @pytest.fixture(autouse=True)
+def global_state():
+    # Importing PyTorch's own test utilities forbids setting the libraries' flags.
+    with torch.backends.__allow_nonbracketed_mutation():
+        yield
+    left_on = [device for device in ("cpu", "cuda") if torch.is_autocast_enabled(device)]
+    for device in left_on:
+        torch.set_autocast_enabled(device, False)
+    assert not left_on, "autocast was left on"
+
+
+@pytest.fixture(autouse=True)
 def device_survives():
     """After a fault on the GPU every call fails, which a test could take for PyTorch's failure and skip."""
     yield

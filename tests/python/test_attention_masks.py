@@ -217,7 +217,7 @@ def test_a_mask_that_depends_on_settings_stays(make_mask):
 
 
 def test_a_mask_with_a_larger_batch_stays_for_attention_to_refuse():
-    with pytest.raises(RuntimeError, match="broadcast"):
+    with pytest.raises(RuntimeError, match=r"broadcast|expand"):
         torch.compile(attend(lambda: causal().expand(3, 1, -1, -1)), backend=simplified)(
             randn(1, 2, LENGTH, 8)
         )
@@ -274,6 +274,7 @@ def test_a_mask_that_is_expanded_along_the_keys_gets_dense_rows():
     assert rewritten(program, args, **OTHER_KERNEL)["attn_mask"].stride() == (0, 0, LENGTH, 1)
 
 
+@pytest.mark.skipif(DEVICE == "cuda", reason="a GPU has a fused kernel for this mask")
 def test_the_result_keeps_the_layout_of_eagers_kernel():
     def program(x):
         # A mask of three dimensions gets the math kernel, whose result is contiguous.

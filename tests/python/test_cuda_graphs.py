@@ -239,7 +239,6 @@ def test_a_graph_outlives_the_thread_that_recorded_it():
         graphed(program),
         [randn(*s, dtype=torch.float16) for s in [(2, 8, 32, 64), (8, 8, 1, 1)]],
     )
-    expected = compiled(*args)
     with counting() as grown:
         thread = threading.Thread(target=lambda: [compiled(*args) for _ in range(CALLS)])
         thread.start()
@@ -247,7 +246,9 @@ def test_a_graph_outlives_the_thread_that_recorded_it():
     assert grown["graphs_captured"] == 1
     torch._C._cuda_clearCublasWorkspaces()
     torch.cuda.empty_cache()
-    torch.testing.assert_close(compiled(*args), expected)
+    with counting() as grown:
+        torch.testing.assert_close(compiled(*args), program(*args))
+    assert grown["graph_replays"] == 1
 
 
 def test_a_replay_does_not_write_to_a_lazy_clone():
