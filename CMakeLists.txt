@@ -13,7 +13,7 @@ include(cmake/CompilerSettings.cmake)
 
 # The compiler. It knows neither torch nor Python.
 find_package(Threads REQUIRED)
-file(GLOB core_sources CONFIGURE_DEPENDS csrc/*/*.cpp)
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS csrc/*.cpp)
 add_library(nvfuser_core STATIC ${core_sources})
 target_include_directories(nvfuser_core PUBLIC csrc)
 target_link_libraries(nvfuser_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
@@ -60,8 +60,9 @@ endif()
 
 if(NVF_BUILD_TESTS)
   find_package(GTest CONFIG REQUIRED)
-  file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
+  file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
   add_executable(nvfuser_tests ${test_sources})
+  target_include_directories(nvfuser_tests PRIVATE tests/cpp)
   target_link_libraries(nvfuser_tests PRIVATE nvfuser_core GTest::gmock_main)
   # Optimising GoogleTest's macros takes longer than running the tests.
   target_compile_options(nvfuser_tests PRIVATE -O0)

@@ -1,9 +1,9 @@
 // The two ways in which the compiler fails: the caller's mistake, or its own.
 #pragma once
 
-#include <sstream>
 #include <stdexcept>
-#include <string>
+
+#include "text.h"
 
 namespace nvf {
 
@@ -31,35 +31,12 @@ void blameCompiler(const Stage& stage) {
   try {
     stage();
   } catch (const Overflow& error) {
-    throw InternalError(std::string("index arithmetic overflowed: ") + error.what());
+    throw InternalError(concat("index arithmetic overflowed: ", error.what()));
   } catch (const UserError&) {
     throw;
   } catch (const std::exception& error) {
     throw InternalError(error.what());
   }
-}
-
-template <typename... Parts>
-std::string concat(const Parts&... parts) {
-  std::ostringstream text;
-  ((text << parts), ...);
-  return text.str();
-}
-
-template <typename Range, typename Show>
-std::string join(const Range& items, const char* separator, const Show& show) {
-  std::ostringstream text;
-  const char* before = "";
-  for (const auto& item : items) {
-    text << before << show(item);
-    before = separator;
-  }
-  return text.str();
-}
-
-template <typename Range>
-std::string join(const Range& items, const char* separator = ", ") {
-  return join(items, separator, [](const auto& item) { return item; });
 }
 
 }  // namespace nvf

@@ -158,7 +158,7 @@ std::vector<c10::IValue> Executor::run(std::vector<c10::IValue> inputs) {
   if (options_.target == Target::Emulator) {
     alignReadOnlyInputs(inputs, updated_);
   }
-  const std::shared_ptr<GraphRunner> runner = runnerFor(inputs);
+  const std::shared_ptr<PlanRunner> runner = runnerFor(inputs);
   const auto on_mismatch = [this](const Expr& expr, size_t output, const at::Tensor& result) {
     ++session_->layout_mismatches;
     if (layouts_.learn(expr, output, result)) {
@@ -182,7 +182,7 @@ std::vector<c10::IValue> Executor::runUnplanned(const std::vector<c10::IValue>& 
                             : evaluateFusion(*fusion_, inputs, bindSizes(inputs), options_.device);
 }
 
-std::shared_ptr<GraphRunner> Executor::runnerFor(const std::vector<c10::IValue>& inputs) {
+std::shared_ptr<PlanRunner> Executor::runnerFor(const std::vector<c10::IValue>& inputs) {
   InputSignature signature = signatureOf(inputs);
   if (depends_on_library_flags_) {
     appendLibraryFlags(signature);
@@ -200,7 +200,7 @@ std::shared_ptr<GraphRunner> Executor::runnerFor(const std::vector<c10::IValue>&
   if (runtime == nullptr) {
     return nullptr;
   }
-  auto runner = std::make_shared<GraphRunner>(LaunchPlan(std::move(runtime), sizes));
+  auto runner = std::make_shared<PlanRunner>(LaunchPlan(std::move(runtime), sizes));
   const std::scoped_lock lock(mutex_);
   addRecent(plans_, {std::move(signature), runner}, kMostPlans);
   latest_ = runner;

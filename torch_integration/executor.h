@@ -8,7 +8,7 @@
 #include <list>
 #include <mutex>
 
-#include "torch_integration/graph_runner.h"
+#include "torch_integration/plan_runner.h"
 
 namespace nvf {
 
@@ -41,12 +41,12 @@ class Executor {
   using InputSignature = std::vector<int64_t>;
   struct CachedPlan {
     InputSignature signature;
-    std::shared_ptr<GraphRunner> runner;
+    std::shared_ptr<PlanRunner> runner;
   };
 
   std::vector<c10::IValue> runUnplanned(const std::vector<c10::IValue>& inputs);
   // These three give null where planning has failed.
-  std::shared_ptr<GraphRunner> runnerFor(const std::vector<c10::IValue>& inputs);
+  std::shared_ptr<PlanRunner> runnerFor(const std::vector<c10::IValue>& inputs);
   std::shared_ptr<const Runtime> runtimeFor(const SizeBindings& sizes,
                                             const std::vector<c10::IValue>& inputs);
   std::shared_ptr<const Runtime> build(const SizeBindings& sizes, const std::vector<c10::IValue>& inputs);
@@ -69,7 +69,7 @@ class Executor {
   mutable std::mutex mutex_;  // Of the rest. Both lists have the most recently used first.
   std::list<CachedPlan> plans_;
   std::list<std::shared_ptr<const Runtime>> runtimes_;
-  std::shared_ptr<const GraphRunner> latest_;
+  std::shared_ptr<const PlanRunner> latest_;
 };
 
 }  // namespace nvf

@@ -85,11 +85,12 @@ class Evaluator {
     return {tensor(0).index_select(slice.axis, positions(shape_[slice.axis], slice.start, slice.step))};
   }
 
-  Tensors operator()(const Pad& pad) const {
-    const at::Tensor places = positions(tensor(0).size(pad.axis), pad.start, pad.step);
-    const at::Tensor kept = (places.ge(0) & places.lt(shape_[pad.axis])).nonzero().flatten();
+  Tensors operator()(const Overlay& overlay) const {
+    const at::Tensor places = positions(tensor(0).size(overlay.axis), overlay.start, overlay.step);
+    const at::Tensor kept = (places.ge(0) & places.lt(shape_[overlay.axis])).nonzero().flatten();
     const at::Tensor fill = operand(1, expr_.output()->dtype()).expand(shape_);
-    return {fill.index_copy(pad.axis, places.index_select(0, kept), tensor(0).index_select(pad.axis, kept))};
+    return {fill.index_copy(overlay.axis, places.index_select(0, kept),
+                            tensor(0).index_select(overlay.axis, kept))};
   }
 
   Tensors operator()(const Gather& gather) const {

@@ -5,7 +5,7 @@
 
 #include <functional>
 
-#include "scheduler/region.h"
+#include "scheduler/elements/region.h"
 #include "symbolic/size_oracle.h"
 
 namespace nvf {

@@ -234,7 +234,9 @@ class LaunchPlan::Run {
         region, [&](Val* value) { return valueOf(value); }, sizes_, options_.device);
     for (size_t i = 0; i < results.size(); ++i) {
       const TensorView* output = region.outputs[i];
-      if (!output->alias && (output->dtype() == DataType::Opaque || output->declared.on_host)) {
+      // Other results may be views of their operands.
+      const bool fits = output->definition()->is<Scan>() && sized.outputs[i].hasStridesOf(results[i]);
+      if (!output->alias && (fits || output->dtype() == DataType::Opaque || output->declared.on_host)) {
         slot(output) = results[i];
       } else {
         destination(output, sized.outputs[i]).copy_(results[i]);

@@ -7,18 +7,14 @@
 
 #include "errors.h"
 #include "ir/printer.h"
-#include "scheduler/cost_model.h"
+#include "scheduler/elements/costs.h"
 
 namespace nvf {
 namespace {
 
-double leastBytesOf(const Step& step, const DeviceProperties& device, SizeOracle& oracle) {
+double leastBytesOf(const Step& step, const SizeOracle& oracle) {
   if (step.kind == Step::Kind::Kernels) {
-    std::vector<Access> accesses;
-    for (const ScheduledSpace& space : step.segment.plan->spaces) {
-      std::ranges::copy(Problem(space.graph, device, oracle).accesses, std::back_inserter(accesses));
-    }
-    return leastBytes(accesses, oracle);
+    return leastBytes(summaryOf(*step.segment.plan).spaces, oracle);
   }
   double bytes = 0;
   for (const auto* tensors : {&step.segment.region.inputs, &step.segment.region.outputs}) {
@@ -34,10 +30,8 @@ double leastBytesOf(const Step& step, const DeviceProperties& device, SizeOracle
 }
 
 void describeKernels(const Step& step, const SizeBindings& sizes, SegmentReport& report) {
-  report.scheduler = step.segment.plan->scheduler;
-  report.parameters = join(step.segment.plan->spaces, "\n", [](const ScheduledSpace& space) {
-    return concat("space [", join(space.graph.extents), "]; ", space.tiling);
-  });
+  report.scheduler = summaryOf(*step.segment.plan).scheduler;
+  report.parameters = std::visit([](const auto& plan) { return concat(plan); }, *step.segment.plan);
   report.parameters += step.backwards ? "; backwards" : "";
   for (size_t i = 0; i < step.loaded.size(); ++i) {
     const Kernel& kernel = step.lowered.kernels[i];
@@ -80,8 +74,7 @@ SegmentReport describe(std::span<const Step> steps, const LaunchPlan& plan, cons
   }
   if (!report.is_view) {
     const DeviceProperties& device = plan.runtime()->options().scheduler.device;
-    SizeOracle oracle(plan.sizes());
-    const double bytes = leastBytesOf(last, device, oracle);
+    const double bytes = leastBytesOf(last, SizeOracle(plan.sizes()));
     report.bytes = static_cast<int64_t>(bytes);
     report.copy_microseconds = bytes / device.bytes_per_microsecond;
   }

@@ -6,7 +6,7 @@
 #include "codegen/lower.h"
 #include "errors.h"
 #include "passes/passes.h"
-#include "scheduler/cost_model.h"
+#include "scheduler/elements/costs.h"
 #include "segmenter/roots.h"
 
 namespace nvf {

@@ -28,6 +28,10 @@ def is_extension_op(op: object) -> bool:
     return isinstance(op, OpOverload) and op.namespace not in ("aten", "prims")
 
 
+def is_on_lists(op: OpOverload) -> bool:
+    return op._opname.startswith("_foreach_")
+
+
 def is_collective(op: object) -> bool:
     return isinstance(op, OpOverload) and "c10d" in op.namespace
 

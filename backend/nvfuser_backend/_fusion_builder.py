@@ -16,7 +16,7 @@ from torch.fx.node import map_arg
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from . import _diagnostics
-from ._aten_ops import add_aten_op, flatten_results, is_collective, is_view
+from ._aten_ops import add_aten_op, flatten_results, is_collective, is_on_lists, is_view
 from ._converters import Call, NotGeneratedError, converter_for
 from ._data_types import data_type
 from ._extension import _C
@@ -173,7 +173,7 @@ class FusionBuilder:
             raise NeedsPythonError("its traced strides cannot be trusted")
 
         args, kwargs = map_arg((node.args, node.kwargs), self._value_of)
-        self._fusion.set_origin(op._opname, source_line(node), is_in_half_op(node))
+        self._fusion.set_origin(op._opname, source_line(node), is_in_half_op(node), is_on_lists(op))
         try:
             return self._generate(node, op, args, kwargs)
         except NotGeneratedError as refusal:
@@ -259,7 +259,7 @@ class FusionBuilder:
             isinstance(x, torch.Tensor) and StorageWeakRef(x.untyped_storage()) == storage for x in others
         ):
             raise NeedsPythonError("another input shares the memory that it changes")
-        self._fusion.set_origin("copy_", source_line(node), False)
+        self._fusion.set_origin("copy_", source_line(node))
         self._fusion.add_update(tensor, value)
         self._values[node] = self._values[target] = value
         self._updated.add(target)

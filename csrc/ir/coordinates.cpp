@@ -45,11 +45,12 @@ class AxisValues {
   std::vector<Entry> values_;
 };
 
-MappedPoint undo(const std::vector<const Transform*>& transforms, const Axes& axes, const Coordinates& point,
-                 const Axes& sources) {
-  AxisValues values(axes, point);
+// From a point along the logical axes to one along the root's.
+MappedPoint undo(const TensorDomain& domain, const Coordinates& point) {
+  const Axes& sources = domain.root();
+  AxisValues values(domain.logical(), point);
   Condition exists;
-  for (const Transform* next : std::views::reverse(transforms)) {
+  for (const Transform* next : std::views::reverse(domain.transforms())) {
     const Transform& transform = *next;
     if (transform.kind == Transform::Kind::Split) {
       values.join(transform.inputs[0], transform.outputs);
@@ -124,10 +125,6 @@ size_t Condition::hash() const {
   return hash;
 }
 
-Coordinates sourcePoint(const Axes& axes, const Coordinates& point, const Axes& sources) {
-  return undo(transformsBetween(sources, axes), axes, point, sources).coordinates;
-}
-
 MappedPoint inputPoint(const Expr& expr, const Coordinates& point) {
   const TensorView& input = *expr.tensorInput();
   if (expr.is<Expand>()) {
@@ -140,10 +137,9 @@ MappedPoint inputPoint(const Expr& expr, const Coordinates& point) {
     source[flip->axis] = input.shape()[flip->axis] - 1 - point[flip->axis];
     return {source};
   }
-  const TensorDomain& domain = expr.output()->domain();
-  MappedPoint source = undo(domain.transforms(), domain.logical(), point, domain.root());
+  MappedPoint source = undo(expr.output()->domain(), point);
   zeroBroadcastAxes(source.coordinates, input.axes());
-  if (!expr.is<Pad>()) {
+  if (!expr.is<Overlay>()) {
     source.exists = {};  // A slice stays inside its input, whether or not that can be proved.
   }
   return source;

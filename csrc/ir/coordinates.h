@@ -31,10 +31,7 @@ struct MappedPoint {
   Condition exists;  // Fails in padding.
 };
 
-// The coordinates along `sources` of a point along `axes`, which transforms derive from them.
-Coordinates sourcePoint(const Axes& axes, const Coordinates& point, const Axes& sources);
-
-// For a view, a Flip or a Pad: where in input 0 the output's element at `point` comes from.
+// For a view, a Flip or an Overlay: where in input 0 the output's element at `point` comes from.
 MappedPoint inputPoint(const Expr& expr, const Coordinates& point);
 
 // Whether it moves each element to exactly one place.

@@ -16,9 +16,6 @@ class RaggedIterDomain;
 // Symbolic: whether the extent is 1 is not known until the inputs are. Concretization removes it.
 enum class IterType { Iteration, Reduction, Broadcast, Symbolic };
 
-// How a kernel runs an axis of a loop domain. Steps are unrolled; lanes make up one vector.
-enum class ParallelType { Serial, Block, Step, Thread, Lane };
-
 struct Transform {
   enum class Kind { Split, Merge, Resize, Partition };
 
@@ -56,9 +53,6 @@ class IterDomain {
   const Transform* definition() const { return definition_; }
   virtual RaggedIterDomain* asRagged() { return nullptr; }
 
-  ParallelType parallelType() const { return parallel_type_; }
-  void parallelize(ParallelType type) { parallel_type_ = type; }
-
  protected:
   IterDomain(Fusion* fusion, Sym extent, IterType type)
       : fusion_(fusion), extent_(std::move(extent)), type_(type) {}
@@ -69,7 +63,6 @@ class IterDomain {
   Fusion* fusion_;
   Sym extent_;
   IterType type_;
-  ParallelType parallel_type_ = ParallelType::Serial;
   const Transform* definition_ = nullptr;
 };
 

@@ -87,11 +87,6 @@ class TensorView final : public Val {
   // In elements, from the first to past the last. Needs a layout.
   Sym span() const;
 
-  // Resizes an axis of the loop domain.
-  void resize(int axis, const Sym& left, const Sym& right, std::optional<IterType> type = std::nullopt) {
-    domain_.resize(axis, left, right, type);
-  }
-
   // What the program says of the tensor. Rewrites carry it along.
   struct Declaration {
     bool on_host = false;                      // A 0-dim CPU tensor, which kernels take by value.
@@ -115,6 +110,7 @@ struct Origin {
   std::string line;  // Of the user's source, if it is known.
   // It is a step of an op on 16-bit floats. If it computes in float32, the user did not ask for that.
   bool in_half_op = false;
+  bool on_lists = false;  // It does the same to each of many unrelated tensors, as an optimizer's ops do.
 };
 
 class Expr {

@@ -20,7 +20,7 @@ std::string opName(const Op& op) {
           [](const Reshape&) -> Name { return "reshape"; },
           [](const Expand&) -> Name { return "expand"; },
           [](const Slice&) -> Name { return "slice"; },
-          [](const Pad&) -> Name { return "pad"; },
+          [](const Overlay&) -> Name { return "pad"; },
           [](const Flip&) -> Name { return "flip"; },
           [](const Gather&) -> Name { return "gather"; },
           [](const Scatter&) -> Name { return "scatter"; },

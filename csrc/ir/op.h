@@ -53,8 +53,8 @@ struct Slice {
 };
 
 // The inverse of Slice: input 0 lands at start + i * step, and input 1, a number or a tensor of the
-// output's shape, shows everywhere else. So it is also cat and slice_scatter.
-struct Pad {
+// output's shape, shows everywhere else. Pad, cat and slice_scatter are all made of it.
+struct Overlay {
   int axis;
   Sym start;
   Sym step;
@@ -154,7 +154,7 @@ struct AtenOp {
   std::shared_ptr<const AtenCall> call;
 };
 
-using Op = std::variant<Pointwise, Cast, Iota, Random, Permute, Reshape, Expand, Slice, Pad, Flip, Gather,
+using Op = std::variant<Pointwise, Cast, Iota, Random, Permute, Reshape, Expand, Slice, Overlay, Flip, Gather,
                         Scatter, Reduce, Scan, Nest, Unnest, Search, WindowReduce, AtenOp>;
 
 std::string opName(const Op& op);

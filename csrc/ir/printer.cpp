@@ -19,7 +19,7 @@ std::string attributes(const Op& op) {
   };
   const auto axes = [](const std::vector<int>& list) { return concat(", [", join(list), "]"); };
   return std::visit(Overloaded{[&](const Slice& slice) { return window(slice); },
-                               [&](const Pad& pad) { return window(pad); },
+                               [&](const Overlay& overlay) { return window(overlay); },
                                [&](const Permute& permute) { return axes(permute.order); },
                                [&](const Reduce& reduce) { return axes(reduce.axes); },
                                [&](const Scan& scan) { return axes({scan.axis}); },

@@ -1,7 +1,6 @@
-# Adds the emulator, and the text that kernels are compiled against, to nvfuser_core.
+# Adds the text that kernels are compiled against to nvfuser_core.
 
-file(GLOB emulator_sources CONFIGURE_DEPENDS emulator/*.cpp)
-file(GLOB library_files CONFIGURE_DEPENDS ../device/*.cuh emulator/*.cuh emulator/interface.h)
+file(GLOB library_files CONFIGURE_DEPENDS ../device/*/*.cuh emulator/*.cuh emulator/interface.h)
 
 set(embedded ${CMAKE_CURRENT_BINARY_DIR}/device_library.cpp)
 add_custom_command(
@@ -17,4 +16,4 @@ target_include_directories(nvfuser_device_library PRIVATE ..)
 target_compile_features(nvfuser_device_library PRIVATE cxx_std_20)
 set_target_properties(nvfuser_device_library PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 
-target_sources(nvfuser_core PRIVATE ${emulator_sources} $<TARGET_OBJECTS:nvfuser_device_library>)
+target_sources(nvfuser_core PRIVATE $<TARGET_OBJECTS:nvfuser_device_library>)

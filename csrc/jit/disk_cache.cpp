@@ -6,21 +6,27 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <iomanip>
 #include <random>
 #include <tuple>
 #include <vector>
 
 #include "errors.h"
-#include "jit/digest.h"
 #include "jit/environment.h"
 
 namespace nvf {
 namespace {
 
-// An entry is this checksum, then the payload. It covers the key, so a renamed entry fails it too.
-std::string checksum(const std::string& key, std::string_view payload) {
-  constexpr std::string_view kFormat = "nvfuser_backend kernel 1";
-  return digestOf({kFormat, key, payload});
+constexpr int kHashDigits = 16;
+
+// It only spreads entries over files and notices damage. Keys are told apart by their whole text.
+std::string hashOf(std::string_view bytes) {
+  return concat(std::hex, std::setfill('0'), std::setw(kHashDigits), std::hash<std::string_view>()(bytes));
+}
+
+// An entry is the payload's hash, this, and the payload.
+std::string headerOf(const std::string& key) {
+  return concat(" nvfuser_backend kernel 2 ", key.size(), " ", key);
 }
 
 // Entries are code that will be run, so nobody else may have had a chance to write them.
@@ -61,9 +67,9 @@ std::vector<Entry> listEntries(int folder) {
     return entries;
   }
   while (const dirent* item = readdir(listing)) {
-    // Also matches the drafts that killed processes have left.
+    // Also matches the drafts that killed processes have left, and other versions' entries.
     const std::string name = item->d_name;
-    const bool is_ours = std::min(name.find_first_not_of("0123456789abcdef"), name.size()) == kDigestLength;
+    const bool is_ours = std::min(name.find_first_not_of("0123456789abcdef"), name.size()) >= kHashDigits;
     struct stat status {};
     if (is_ours && fstatat(folder, name.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0) {
       entries.push_back({name, status.st_size, status.st_mtim});
@@ -98,7 +104,7 @@ DiskCache::~DiskCache() {
 }
 
 std::optional<std::string> DiskCache::read(const std::string& key) const {
-  const int file = openat(folder_, key.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+  const int file = openat(folder_, hashOf(key).c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
   if (file < 0) {
     return std::nullopt;
   }
@@ -106,9 +112,11 @@ std::optional<std::string> DiskCache::read(const std::string& key) const {
   struct stat status {};
   if (fstat(file, &status) == 0 && isTrusted(status) && status.st_size <= capacity_bytes_) {
     std::string entry(status.st_size, '\0');
-    if (::read(file, entry.data(), entry.size()) == status.st_size && entry.size() >= kDigestLength &&
-        entry.starts_with(checksum(key, std::string_view(entry).substr(kDigestLength)))) {
-      payload = entry.substr(kDigestLength);
+    const std::string header = headerOf(key);
+    const size_t start = kHashDigits + header.size();
+    if (::read(file, entry.data(), entry.size()) == status.st_size && entry.size() >= start &&
+        entry.starts_with(hashOf(std::string_view(entry).substr(start)) + header)) {
+      payload = entry.substr(start);
       futimens(file, nullptr);
     }
   }
@@ -117,15 +125,16 @@ std::optional<std::string> DiskCache::read(const std::string& key) const {
 }
 
 void DiskCache::write(const std::string& key, std::string_view payload) const {
-  const std::string entry = checksum(key, payload).append(payload);
-  const std::string draft = concat(key, ".", std::random_device()(), ".draft");
+  const std::string name = hashOf(key);
+  const std::string entry = concat(hashOf(payload), headerOf(key), payload);
+  const std::string draft = concat(name, ".", std::random_device()(), ".draft");
   const int file = openat(folder_, draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
   if (file < 0) {
     return;
   }
   // No fsync: an entry that a power cut tears fails its checksum.
   const bool whole = ::write(file, entry.data(), entry.size()) == std::ssize(entry);
-  if (close(file) != 0 || !whole || renameat(folder_, draft.c_str(), folder_, key.c_str()) != 0) {
+  if (close(file) != 0 || !whole || renameat(folder_, draft.c_str(), folder_, name.c_str()) != 0) {
     unlinkat(folder_, draft.c_str(), 0);
   }
 }

@@ -10,7 +10,7 @@
 namespace nvf {
 
 // Never fails: with a folder that is missing, full, read-only or somebody else's, it merely misses.
-// Keys are digests. Safe to use from several threads at once.
+// A key is any text. Safe to use from several threads at once.
 class DiskCache {
  public:
   static constexpr int64_t kDefaultCapacity = int64_t{256} << 20;

@@ -7,7 +7,6 @@
 
 #include "errors.h"
 #include "jit/cuda_toolchain.h"
-#include "jit/digest.h"
 #include "jit/disk_cache.h"
 #include "jit/emulator/emulator_toolchain.h"
 #include "jit/parallel_for.h"
@@ -24,6 +23,10 @@ std::string describe(const JitTarget& target) {
                       device.blocks_per_cluster);
 }
 
+std::string keyOf(const std::string& setting, const KernelSource& source) {
+  return concat(setting, '\0', source.name, '\0', source.text);
+}
+
 std::vector<LoadResult> build(std::span<const KernelSource* const> sources, const JitTarget& target,
                               JitCounters& counters) {
   const std::unique_ptr<Toolchain> toolchain = target.kind == JitTarget::Kind::Cuda
@@ -36,7 +39,7 @@ std::vector<LoadResult> build(std::span<const KernelSource* const> sources, cons
   std::atomic<bool> disk_grew = false;
 
   parallelFor(sources.size(), [&](size_t i) {
-    const std::string key = digestOf({identity, sources[i]->name, sources[i]->text});
+    const std::string key = keyOf(identity, *sources[i]);
     binaries[i] = disk.read(key);
     if (binaries[i]) {
       ++counters.disk_cache_hits;
@@ -150,7 +153,7 @@ std::vector<LoadResult> KernelCache::load(std::span<const KernelSource> sources,
   std::vector<LoadResult> built;
   try {
     for (const KernelSource& source : sources) {
-      futures.push_back(table_->findOrClaim(digestOf({place, source.name, source.text}), claims));
+      futures.push_back(table_->findOrClaim(keyOf(place, source), claims));
       claimed.resize(claims.size(), &source);
     }
     if (!claims.empty()) {

@@ -78,7 +78,7 @@ TensorView* padAxis(TensorView* x, int axis, const Sym& start, const Sym& step, 
   IterDomain* spread =
       step == 1 ? root[axis] : IterDomain::merge(root[axis], IterDomain::create(x->fusion(), step));
   logical[axis] = IterDomain::resize(spread, start, extent - start - spread->extent());
-  return define(Pad{axis, start, step}, {x, fill}, root, logical);
+  return define(Overlay{axis, start, step}, {x, fill}, root, logical);
 }
 
 void requireSameExceptAlong(const TensorView* a, const TensorView* b, int axis, const char* op) {

@@ -12,7 +12,7 @@ namespace {
 
 // x[a:b] = y arrives as a pad of y onto x. As a scatter, it can write the new elements alone.
 bool isSliceAssignment(const Expr& expr, const Fusion& fusion) {
-  return expr.is<Pad>() && std::ranges::any_of(fusion.updates(), [&](const Update& update) {
+  return expr.is<Overlay>() && std::ranges::any_of(fusion.updates(), [&](const Update& update) {
            return update.value == expr.output() && update.target == expr.inputs()[1];
          });
 }
@@ -28,11 +28,11 @@ std::unique_ptr<Fusion> isolateUpdates(const Fusion& fusion) {
       rewriter.copy(old, inputs);
       return;
     }
-    const Pad& pad = *old.as<Pad>();
+    const Overlay& overlay = *old.as<Overlay>();
     TensorView* source = inputs[0]->asTensor();
-    TensorView* positions =
-        iota(source->shape()[pad.axis], target.integer(pad.start), target.integer(pad.step), DataType::Int64);
-    rewriter.replace(old.output(), indexCopy(inputs[1]->asTensor(), pad.axis, positions, source));
+    TensorView* positions = iota(source->shape()[overlay.axis], target.integer(overlay.start),
+                                 target.integer(overlay.step), DataType::Int64);
+    rewriter.replace(old.output(), indexCopy(inputs[1]->asTensor(), overlay.axis, positions, source));
   });
   return rewriter.finish(nullptr, [&](const Update& update) {
     static const auto kWriteBack = std::make_shared<const Origin>(Origin{"copy_"});

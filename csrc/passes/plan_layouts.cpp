@@ -188,7 +188,7 @@ class LayoutPlanner {
       return;
     }
     std::vector<int> order;
-    if (tensor.definition()->is<Pointwise, Cast, Pad, Flip>()) {
+    if (tensor.definition()->is<Pointwise, Cast, Overlay, Flip>()) {
       for (const TensorView* operand : tensor.definition()->tensorInputs()) {
         if (order.empty() && operand->rank() == tensor.rank() &&
             !isExpanded(operand->shape(), operand->layout.strides)) {

@@ -44,7 +44,7 @@ std::unique_ptr<Fusion> removeEmptyOperands(const Fusion& fusion) {
         if (old.is<Reduce>() && old.tensorInput()->isEmpty()) {
           return filledWith(old, target.real(resultOfNothing(old.as<Reduce>()->kind)));
         }
-        if (old.is<Pad>() && old.tensorInput()->isEmpty()) {
+        if (old.is<Overlay>() && old.tensorInput()->isEmpty()) {
           TensorView* fill = inputs[1]->asTensor();
           return fill != nullptr ? std::vector{copy(fill)} : filledWith(old, inputs[1]->asScalar());
         }

@@ -1,35 +1,34 @@
 // From a region to everything that code generation needs, or to the reason why it is not one kernel.
 #pragma once
 
-#include <string>
 #include <variant>
-#include <vector>
 
-#include "scheduler/device_properties.h"
-#include "scheduler/region.h"
-#include "scheduler/tiling.h"
-#include "symbolic/size_oracle.h"
+#include "scheduler/rows/rows_plan.h"
+#include "scheduler/scan/scan_plan.h"
 
 namespace nvf {
+
+template <KernelKind... Kinds>
+using OneOf = std::variant<Kinds...>;
+
+// The kinds of kernel. The first that matches a region plans it.
+using KernelPlan = OneOf<ScanPlan, RowsPlan>;
+
+inline const Plan& summaryOf(const KernelPlan& plan) {
+  return std::visit([](const Plan& common) -> const Plan& { return common; }, plan);
+}
 
 struct SchedulerOptions {
   DeviceProperties device;
   bool fuse_resize_with_index = true;
 };
 
-struct ScheduledSpace {
-  ElementGraph graph;
-  Tiling tiling;
-};
-
-struct KernelPlan {
-  const char* scheduler;
-  std::vector<ScheduledSpace> spaces;  // Several only for PointWise.
-  std::optional<Tiling> finishing;     // Of the second kernel, if there is one.
-  double microseconds = 0;
-};
-
+// The first candidate that fits the device.
 std::variant<KernelPlan, Refusal> planKernel(const Region& region, const SchedulerOptions& options,
                                              SizeOracle& oracle);
+
+// Nothing if no kind offers ATen as an alternative for it.
+std::optional<double> libraryMicroseconds(const Expr& expr, const DeviceProperties& device,
+                                          const SizeOracle& oracle);
 
 }  // namespace nvf

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "errors.h"
-#include "scheduler/cost_model.h"
+#include "scheduler/elements/costs.h"
 
 namespace nvf {
 namespace {
@@ -56,7 +56,6 @@ Partition::Partition(const Fusion& fusion, const SchedulerOptions& options, cons
 // Even one root with all that it inlines may be refused. The tensor that the refusal names then becomes a
 // root too, or else its operands do, and merging puts back together what can be.
 void Partition::splitUntilSchedulable(std::vector<TensorView*> pending) {
-  const auto is_read = [&](const TensorView* tensor) { return roots_.isRead(tensor); };
   while (!pending.empty()) {
     const Expr& expr = *pending.back()->definition();
     pending.pop_back();
@@ -69,15 +68,30 @@ void Partition::splitUntilSchedulable(std::vector<TensorView*> pending) {
       if (!isAliasView(expr.output())) {
         split();
       }
-    } else if (const Trial trial = attempt(Region::behind(expr.outputs(), is_read)); !trial.microseconds) {
-      if (trial.refusal.cut != nullptr && !roots_.contains(trial.refusal.cut)) {
-        std::ranges::copy(roots_.add(trial.refusal.cut), std::back_inserter(pending));
-        pending.push_back(expr.output());
-      } else {
-        split();
-      }
+      continue;
+    }
+    const Trial trial = attemptAlone(expr);
+    if (trial.refusal.cut != nullptr && !roots_.contains(trial.refusal.cut)) {
+      std::ranges::copy(roots_.add(trial.refusal.cut), std::back_inserter(pending));
+      pending.push_back(expr.output());
+    } else if (!trial.microseconds) {
+      split();
+    } else if (libraryIsFaster(expr, *trial.microseconds)) {
+      left_to_library_.insert(&expr);
+      split();
     }
   }
+}
+
+// A kernel computes its operands as it goes. For the library, another kernel must store them.
+bool Partition::libraryIsFaster(const Expr& expr, double generated) {
+  std::optional<double> library = libraryMicroseconds(expr, options_.device, oracle_);
+  for (TensorView* operand : library ? expr.tensorInputs() : std::vector<TensorView*>()) {
+    if (!roots_.isRead(operand)) {
+      *library += attemptAlone(*operand->definition()).microseconds.value_or(0);
+    }
+  }
+  return library && *library < generated;
 }
 
 void Partition::addGroup(const Expr& expr) {
@@ -86,14 +100,13 @@ void Partition::addGroup(const Expr& expr) {
   for (const TensorView* root : expr.outputs()) {
     producers_[root->id()] = group;
   }
-  if (needsNoKernel(expr)) {
+  if (needsNoKernel(expr) || left_to_library_.contains(&expr)) {
     groups_[group].evaluated = &expr;
-    groups_[group].reason = whyNoKernel(expr);
+    groups_[group].reason = needsNoKernel(expr) ? whyNoKernel(expr) : "ATen's kernel is faster here";
     setInputs(group, expr.tensorInputs());
     return;
   }
-  const Trial alone = attempt(
-      Region::behind(expr.outputs(), [&](const TensorView* tensor) { return roots_.isRead(tensor); }));
+  const Trial alone = attemptAlone(expr);
   NVF_ASSERT(alone.microseconds, "no scheduler takes a lone ", opName(expr.op()), ": it ",
              alone.refusal.reason);
   update(group, alone);
@@ -122,6 +135,11 @@ Trial Partition::attempt(const std::vector<int>& groups, const TensorView* recom
   return attempt(regionOf(groups, recomputed));
 }
 
+Trial Partition::attemptAlone(const Expr& expr) {
+  return attempt(
+      Region::behind(expr.outputs(), [&](const TensorView* tensor) { return roots_.isRead(tensor); }));
+}
+
 Trial Partition::attempt(Region region) {
   if (region.outputs.empty()) {
     return {.microseconds = 0};
@@ -136,7 +154,7 @@ Trial Partition::attempt(Region region) {
   if (const auto* refusal = std::get_if<Refusal>(&outcome)) {
     return {.refusal = *refusal};
   }
-  return {std::move(region), std::get<KernelPlan>(outcome).microseconds};
+  return {std::move(region), summaryOf(std::get<KernelPlan>(outcome)).microseconds};
 }
 
 void Partition::setInputs(int group, std::vector<TensorView*> inputs) {

@@ -59,10 +59,13 @@ class Partition {
   void addGroup(const Expr& expr);
   void setInputs(int group, std::vector<TensorView*> inputs);
   Trial attempt(Region region);
+  Trial attemptAlone(const Expr& expr);
+  bool libraryIsFaster(const Expr& expr, double generated);
 
   const SchedulerOptions& options_;
   SizeOracle oracle_;  // A scratch one: trials leave no guards.
   Roots roots_;
+  std::set<const Expr*> left_to_library_;
   std::vector<Group> groups_;
   GroupGraph graph_;
   std::vector<int> producers_;          // By tensor.

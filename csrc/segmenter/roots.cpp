@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "scheduler/cost_model.h"
+#include "scheduler/elements/costs.h"
 
 namespace nvf {
 namespace {

@@ -95,13 +95,13 @@ class Merger {
   std::set<std::array<int, 4>> refused_;
 };
 
-// The tensors of a `_foreach_` op share nothing, nor do a model's counters, so only saved launches speak for
+// The tensors of an op on lists share nothing, nor do a model's counters, so only saved launches speak for
 // joining their kernels.
 void batchListOps(Partition& partition) {
   constexpr ptrdiff_t kOpenBatches = 4;
   const auto is_list_op = [](const Expr* expr) {
     const bool updates_counter = expr->output()->rank() == 0 && expr->output()->alias && !expr->isView();
-    return updates_counter || (expr->origin() != nullptr && expr->origin()->name.starts_with("_foreach_"));
+    return updates_counter || (expr->origin() != nullptr && expr->origin()->on_lists);
   };
   struct Batch {
     int group;

@@ -11,7 +11,7 @@ namespace nvf {
 
 struct Segment {
   Region region;
-  // None for ExprEval: an ATen op, a view of something in memory, or an empty result.
+  // None for ExprEval: an op that ATen runs, a view of something in memory, or an empty result.
   std::optional<KernelPlan> plan;
   // Why it is not generated, or not merged with a neighbour.
   std::string reason;

@@ -107,7 +107,7 @@ class Interpreter {
   }
 
   Elements compute(const Expr& expr) const {
-    const bool moves = expr.isView() || expr.is<Pad, Flip>();
+    const bool moves = expr.isView() || expr.is<Overlay, Flip>();
     const MappedPoint source =
         moves ? inputPoint(expr, indexVariables(expr.output()->shape(), "i")) : MappedPoint();
     Elements result;

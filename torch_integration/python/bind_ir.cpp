@@ -68,10 +68,13 @@ void bindFusion(py::module_& module) {
       .def("add_input", &Fusion::addInput)
       .def("add_output", &Fusion::addOutput)
       .def("add_update", &Fusion::addUpdate)
-      .def("set_origin", [](Fusion& fusion, std::string name, std::string line, bool in_half_op) {
-        fusion.setOrigin(
-            std::make_shared<const Origin>(Origin{std::move(name), std::move(line), in_half_op}));
-      });
+      .def(
+          "set_origin",
+          [](Fusion& fusion, std::string name, std::string line, bool in_half_op, bool on_lists) {
+            fusion.setOrigin(std::make_shared<const Origin>(
+                Origin{std::move(name), std::move(line), in_half_op, on_lists}));
+          },
+          py::arg("name"), py::arg("line"), py::arg("in_half_op") = false, py::arg("on_lists") = false);
 }
 
 }  // namespace

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import torch
 from torch._ops import OpOverload, OpOverloadPacket
 
-from .._aten_ops import to_scalar
+from .._aten_ops import is_on_lists, to_scalar
 from .._extension import _C
 from .._options import Options
 
@@ -86,7 +86,7 @@ def _for_each(convert: Converter, calls: list[Call], *args: Any, **kwargs: Any) 
 
 @functools.cache
 def _find(op: OpOverload) -> Converter | None:
-    if op._opname.startswith("_foreach_"):
+    if is_on_lists(op):
         single = getattr(torch.ops.aten, op._opname.removeprefix("_foreach_"), None)
         takes_scalars_in_a_tensor = op._overloadname == "Tensor" and op._opname.startswith("_foreach_addc")
         found = None if single is None or takes_scalars_in_a_tensor else _CONVERTERS.get(single)

@@ -1,9 +1,9 @@
-// The host twin of device/primitives.cuh, which says what each function means.
+// The host twin of device/core/primitives.cuh, which says what each function means.
 #pragma once
 
 #include "builtins.cuh"
+#include "core/types.cuh"
 #include "entry.cuh"
-#include "types.cuh"
 
 #define NVF_RARELY_CALLED inline
 #define NVF_DEVICE inline

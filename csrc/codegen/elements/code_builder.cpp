@@ -1,0 +1,70 @@
+#include "codegen/elements/code_builder.h"
+
+#include <ranges>
+
+#include "errors.h"
+
+namespace nvf {
+
+void CodeBuilder::close() {
+  Statement closed = std::move(scopes_.back().statement);
+  scopes_.pop_back();
+  append(std::move(closed));
+}
+
+CodeBuilder CodeBuilder::nested() const {
+  CodeBuilder builder;
+  builder.next_name_ = next_name_;
+  return builder;
+}
+
+void CodeBuilder::append(CodeBuilder nested) {
+  next_name_ = nested.next_name_;
+  append(std::move(nested).finish());
+}
+
+void CodeBuilder::line(std::string text, int at) {
+  scopeAt(at).statement.body.push_back({.kind = Statement::Kind::Line, .text = std::move(text)});
+}
+
+void CodeBuilder::guardedLine(const std::string& text, const std::string& condition) {
+  std::vector<std::string> guards = predicates(depth());
+  if (!condition.empty()) {
+    guards.push_back(condition);
+  }
+  line(guards.empty() ? text : concat("if (", join(guards, " && "), ") ", text));
+}
+
+Value CodeBuilder::define(const std::string& type, const std::string& prefix, const Value& value) {
+  const std::string key = concat(type, " ", value.text);
+  if (const Value* known = recall(key)) {
+    return *known;
+  }
+  Value named{freshName(prefix), value.depth};
+  line(concat("const ", type, " ", named.text, " = ", value.text, ";"), value.depth);
+  remember(key, named, value.depth);
+  return named;
+}
+
+std::vector<std::string> CodeBuilder::predicates(int at) const {
+  std::vector<std::string> names;
+  for (int level = 0; level <= std::min(at, depth()); ++level) {
+    names.insert(names.end(), scopes_[level].predicates.begin(), scopes_[level].predicates.end());
+  }
+  return names;
+}
+
+void CodeBuilder::remember(const std::string& key, const Value& value, int at) {
+  scopeAt(at).memory[key] = value;
+}
+
+const Value* CodeBuilder::recall(const std::string& key) const {
+  for (const Scope& scope : std::views::reverse(scopes_)) {
+    if (const auto found = scope.memory.find(key); found != scope.memory.end()) {
+      return &found->second;
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace nvf

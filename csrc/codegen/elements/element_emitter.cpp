@@ -1,0 +1,341 @@
+#include "codegen/elements/element_emitter.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+
+#include "errors.h"
+
+namespace nvf {
+namespace {
+
+using Kind = Node::Kind;
+
+const char* registerType(DataType dtype) {
+  return cudaName(widened(dtype));
+}
+
+template <typename Real>
+std::string literal(Real value) {
+  constexpr bool kSingle = sizeof(Real) == 4;
+  if (!std::isfinite(value)) {
+    const char* infinity = kSingle ? "highest<float>()" : "highest<double>()";
+    return std::isnan(value) ? concat("(", infinity, " * 0)")
+           : value > 0       ? infinity
+                             : concat("(-", infinity, ")");
+  }
+  std::array<char, 32> digits{};
+  std::string text(digits.data(), std::to_chars(digits.begin(), digits.end(), value).ptr);
+  text += concat(text.find_first_of(".e") == std::string::npos ? ".0" : "", kSingle ? "F" : "");
+  return std::signbit(value) ? concat("(", text, ")") : text;
+}
+
+std::string integerLiteral(int64_t value) {
+  return value == std::numeric_limits<int64_t>::min()
+             ? "lowest<Int64>()"
+             : concat(value < 0 ? "(" : "", value, value < 0 ? "LL)" : "LL");
+}
+
+// A misaligned vector is read as the two aligned blocks that hold it. If the tensor may end within a
+// block, this gives the elements from the vector to that end.
+std::optional<Sym> roomBeforeEnd(const TensorView& tensor, const LaneAccess& access, int64_t lanes) {
+  const int64_t element = sizeOf(tensor.dtype());
+  const bool shifted = access.alignment < 8 && lanes * element >= 8;
+  const bool whole_blocks =
+      tensor.layout.alignment == kVectorBytes && exactQuotient(tensor.span() * element, kVectorBytes);
+  return shifted && !whole_blocks ? std::optional(tensor.span() - access.offset) : std::nullopt;
+}
+
+bool needsRounding(const Node& node, const ElementGraph& graph) {
+  if (node.kind == Kind::Cast) {
+    return isHalf(node.dtype) && graph.nodes[node.operands[0]].dtype > DataType::Int8;
+  }
+  return isHalf(node.dtype) && node.kind == Kind::Pointwise && !node.expr->as<Pointwise>()->op->exact;
+}
+
+}  // namespace
+
+void ElementEmitter::loadIndicesOf(const Sym& address) {
+  loadIndicesOf(Node{.index = address});
+}
+
+void ElementEmitter::loadIndicesOf(const Node& node) {
+  for (const NodeId index : graph_.loadedIndicesOf(node)) {
+    indexer_.setLoaded(index, value(index));
+  }
+}
+
+void ElementEmitter::redirect(NodeId id, std::function<Value()> read) {
+  redirected_[id] = std::move(read);
+}
+
+std::string ElementEmitter::vectorType(DataType dtype) const {
+  return concat("Vector<", cudaName(dtype), ", ", indexer_.lanes(), ">");
+}
+
+Value ElementEmitter::named(const Node& node, const Value& expression) {
+  return code_.define(registerType(node.dtype), "t", expression);
+}
+
+// Each value has its own type's precision, as in eager, so results do not depend on where the
+// graph was cut into kernels.
+Value ElementEmitter::value(NodeId id) {
+  const Node& node = graph_.nodes[id];
+  const Value wide = unrounded(id);
+  return needsRounding(node, graph_)
+             ? named(node, {concat("roundTo<", cudaName(node.dtype), ">(", wide.text, ")"), wide.depth})
+             : wide;
+}
+
+Value ElementEmitter::unrounded(NodeId id) {
+  const std::string key = concat("node ", id, " ", (graph_.nodes[id].axes & varying_) != 0 ? section_ : -1);
+  if (const Value* known = code_.recall(key)) {
+    return *known;
+  }
+  const Value result = compute(id);
+  code_.remember(key, result, result.depth);
+  return result;
+}
+
+Value ElementEmitter::compute(NodeId id) {
+  const Node& node = graph_.nodes[id];
+  if (const auto found = redirected_.find(id); found != redirected_.end() && found->second) {
+    return named(node, found->second());
+  }
+  loadIndicesOf(node);
+  switch (node.kind) {
+    case Kind::Host:
+      return host(node);
+    case Kind::Load:
+      return load(id);
+    case Kind::Position:
+      return named(node, indexer_.print(indexer_.resolve(node.index)));
+    case Kind::Checked:
+      return checked(node);
+    case Kind::After: {
+      Value result = value(node.operands[0]);
+      for (const NodeId check : node.operands) {
+        result.depth = std::max(result.depth, value(check).depth);
+      }
+      return result;
+    }
+    case Kind::Select: {
+      const Value inside = indexer_.printClauses(indexer_.resolve(node.condition));
+      Value first = value(node.operands[0]);
+      if (inside.text.empty()) {
+        return first;
+      }
+      const Value test = code_.define("bool", "is", inside);
+      const Value second = value(node.operands[1]);
+      return named(node, {concat(test.text, " ? ", first.text, " : ", second.text),
+                          std::max({test.depth, first.depth, second.depth})});
+    }
+    case Kind::Cast:
+      return cast(node);
+    case Kind::Pointwise:
+      return pointwise(node);
+    case Kind::Random:
+      return random(node);
+    case Kind::Searched:
+      return searched(node);
+    case Kind::Given:
+      NVF_FAIL("a leaf is read where the skeleton does not provide it");
+    case Kind::Reduced: {
+      NVF_ASSERT(states_.contains(node.reduction), "a reduction's result is read before it is complete");
+      const Value& state = states_.at(node.reduction);
+      return named(node, {concat(state.text, node.result == 0 ? ".first()" : ".second()"), state.depth});
+    }
+  }
+  NVF_FAIL("unknown node kind");
+}
+
+Value ElementEmitter::host(const Node& node) {
+  const Scalar* scalar = node.source->asScalar();
+  if (const Sym* integer = scalar != nullptr ? scalar->integer() : nullptr) {
+    if (node.dtype == DataType::Bool) {
+      return {*integer == 0 ? "false" : "true"};
+    }
+    return {integer->isConstant() ? integerLiteral(integer->constantTerm()) : signature_.integer(*integer)};
+  }
+  if (const std::optional<double> constant = scalar != nullptr ? scalar->constant() : std::nullopt) {
+    return {literal(*constant)};
+  }
+  return named(
+      node, {concat("static_cast<", registerType(node.dtype), ">(", signature_.hostValue(node.source), ")")});
+}
+
+LaneAccess ElementEmitter::analyze(NodeId load) {
+  const Node& node = graph_.nodes[load];
+  loadIndicesOf(node);
+  return indexer_.analyze(*node.source->asTensor(), node.index, node.condition);
+}
+
+Value ElementEmitter::loadVector(NodeId load, const LaneAccess& access) {
+  const Node& node = graph_.nodes[load];
+  const std::string buffer = signature_.input(node.source->asTensor());
+  if (access.kind == LaneAccess::Kind::Scattered) {
+    const Value vector{code_.freshName("gathered"), code_.depth()};
+    code_.line(concat(vectorType(node.dtype), " ", vector.text, ";"));
+    indexer_.openLaneLoop();
+    const Value offset = indexer_.print(access.offset);
+    code_.line(concat(vector.text, ".insert(lane, loadVector<1, ", access.alignment, ">(", buffer, " + (",
+                      offset.text, ")", lastArgument(indexer_.printValidity(access.clauses, Value::kPerLane)),
+                      "));"));
+    code_.close();
+    return vector;
+  }
+  const Value offset = indexer_.print(access.offset);
+  const std::optional<Sym> room = roomBeforeEnd(*node.source->asTensor(), access, indexer_.lanes());
+  const bool partial = access.live_lanes || room;
+  std::string call = concat(partial ? "loadLanes<" : "loadVector<", indexer_.lanes(), ", ", access.alignment,
+                            ">(", buffer, " + (", offset.text, ")");
+  int depth = offset.depth;
+  if (partial) {
+    const auto [first, end] = access.live_lanes.value_or(std::pair<Sym, Sym>(0, indexer_.lanes()));
+    for (const Sym& bound : {first, end, room.value_or(2 * kVectorBytes)}) {
+      const Value printed = indexer_.print(bound);
+      call += concat(", Index(", printed.text, ")");
+      depth = std::max(depth, printed.depth);
+    }
+  }
+  const Value valid = indexer_.printValidity(access.clauses, depth);
+  return {concat(call, lastArgument(valid), ")"), valid.depth};
+}
+
+Value ElementEmitter::load(NodeId id) {
+  const Node& node = graph_.nodes[id];
+  const LaneAccess access = analyze(id);
+  if (access.kind == LaneAccess::Kind::Consecutive) {
+    return named(node, {code_.define("auto", "v", loadVector(id, access)).text + "[lane]", Value::kPerLane});
+  }
+  const Value offset = indexer_.print(access.offset);
+  const Value valid = indexer_.printValidity(access.clauses, offset.depth);
+  return named(node, {concat("load(", signature_.input(node.source->asTensor()), " + (", offset.text, ")",
+                             lastArgument(valid), ")"),
+                      valid.depth});
+}
+
+Value ElementEmitter::checked(const Node& node) {
+  Value index = value(node.operands[0]);
+  const std::string extent = indexer_.print(node.index).text;
+  if (node.wrap_negative) {
+    index.text = concat(index.text, " < 0 ? ", index.text, " + ", extent, " : ", index.text);
+  }
+  Value live = indexer_.printValidity(indexer_.resolve(node.condition), index.depth);
+  if (node.expr != nullptr) {
+    live.text = concat(live.text.empty() ? "true" : live.text, ", \"",
+                       node.expr->as<Gather>()->addressing.complaint, "\"");
+  }
+  return code_.define(
+      "Index", "i",
+      {concat("checkedIndex<Index>(", index.text, ", ", extent, lastArgument(live), ")"), live.depth});
+}
+
+Value ElementEmitter::searched(const Node& node) {
+  TensorView* table = node.source->asTensor();
+  const Value wanted = value(node.operands[0]);
+  return named(node, {concat("componentAt<", node.expr->as<Search>()->chunk, ", Index>(",
+                             signature_.input(table), ", ", indexer_.print(node.index).text, ", ",
+                             indexer_.print(table->layout.strides[0]).text, ", ", wanted.text, ")"),
+                      wanted.depth});
+}
+
+Value ElementEmitter::cast(const Node& node) {
+  const Node& operand = graph_.nodes[node.operands[0]];
+  const Scalar* number = operand.kind == Kind::Host ? operand.source->asScalar() : nullptr;
+  if (number != nullptr && number->constant() && widened(node.dtype) == DataType::Float) {
+    return {literal(static_cast<float>(*number->constant()))};
+  }
+  Value source = value(node.operands[0]);
+  if (widened(operand.dtype) == widened(node.dtype)) {
+    return source;
+  }
+  // As in ATen, a negative float wraps into an unsigned type.
+  const bool through_integer = isFloating(operand.dtype) && node.dtype == DataType::UInt8;
+  const std::string text = through_integer ? concat("static_cast<Int64>(", source.text, ")") : source.text;
+  return named(node, {concat("static_cast<", registerType(node.dtype), ">(", text, ")"), source.depth});
+}
+
+Value ElementEmitter::pointwise(const Node& node) {
+  const auto& [op, operand_type] = *node.expr->as<Pointwise>();
+  const std::string_view pattern = !isFloating(operand_type)          ? op->integer
+                                   : node.quick && !op->quick.empty() ? op->quick
+                                                                      : op->floating;
+  Value result;
+  for (size_t at = 0; at < pattern.size(); ++at) {
+    if (pattern[at] != '$') {
+      result.text += pattern[at];
+      continue;
+    }
+    const Value operand = value(node.operands[pattern[++at] - '0']);
+    result = {result.text + operand.text, std::max(result.depth, operand.depth)};
+  }
+  return named(node, result);
+}
+
+Value ElementEmitter::random(const Node& node) {
+  const auto& [distribution, draw] = *node.expr->as<Random>();
+  const int64_t per_block = node.dtype == DataType::Double ? 2 : 4;
+  const Value subsequence = indexer_.print(indexer_.resolve(floorDiv(node.index, per_block)));
+  const Value slot = indexer_.print(indexer_.resolve(mod(node.index, per_block)));
+  const Value state =
+      code_.define("RandomState", "stream", {concat("settled(", signature_.randomState(), ")")});
+  // The draw's number is an argument, so that equal layers share the kernel.
+  const Value block =
+      code_.define("RandomBlock", "bits",
+                   {concat("philox(", state.text, ", ", signature_.size(draw), ", ", subsequence.text, ")"),
+                    subsequence.depth});
+  const char* function = distribution == Random::Distribution::Uniform ? "uniform<" : "normal<";
+  return named(node, {concat(function, cudaName(node.dtype), ">(", block.text, ", ", slot.text, ")"),
+                      std::max(block.depth, slot.depth)});
+}
+
+void ElementEmitter::store(const std::vector<const Store*>& stores, const std::string& condition,
+                           const std::function<void()>& also) {
+  struct Pending {
+    std::string values;
+    std::string offsets;
+    LaneAccess access;
+  };
+  const int outside = code_.depth();
+  const int64_t lanes = indexer_.lanes();
+  const auto lane_array = [&](const char* type, const char* prefix, const std::string& element) {
+    const std::string name = code_.freshName(prefix);
+    code_.line(concat(type, " ", name, "[", lanes, "];"), outside);
+    code_.line(concat(name, indexer_.laneSubscript(), " = ", element, ";"));
+    return name;
+  };
+  std::vector<Pending> pending;
+  indexer_.openLaneLoop();
+  for (const Store* store : stores) {
+    Pending next{lane_array(registerType(store->tensor->dtype()), "result", unrounded(store->value).text)};
+    loadIndicesOf(store->offset);
+    next.access = indexer_.analyze(*store->tensor, store->offset, {});
+    if (next.access.kind != LaneAccess::Kind::Consecutive) {
+      next.offsets = lane_array("Index", "place", indexer_.print(next.access.offset).text);
+    }
+    pending.push_back(std::move(next));
+  }
+  if (also) {
+    also();
+  }
+  code_.close();
+
+  for (size_t i = 0; i < stores.size(); ++i) {
+    const auto& [values, offsets, access] = pending[i];
+    const std::string buffer = signature_.output(stores[i]->tensor);
+    if (offsets.empty()) {
+      code_.guardedLine(concat("storeVector<", lanes, ", ", access.alignment, ">(", buffer, " + (",
+                               indexer_.print(access.offset).text, "), ", values, ");"),
+                        condition);
+    } else {
+      const char* lane = indexer_.laneSubscript();
+      indexer_.openLaneLoop();
+      code_.guardedLine(concat("store(", buffer, " + ", offsets, lane, ", ", values, lane, ");"), condition);
+      code_.close();
+    }
+  }
+}
+
+}  // namespace nvf

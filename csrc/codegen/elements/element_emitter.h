@@ -1,0 +1,65 @@
+// Emits the nodes of an element graph on demand, each once, in the outermost scope that it can have.
+#pragma once
+
+#include <map>
+
+#include "codegen/elements/indexer.h"
+
+namespace nvf {
+
+class ElementEmitter {
+ public:
+  ElementEmitter(CodeBuilder& code, Signature& signature, Indexer& indexer, const ElementGraph& graph)
+      : code_(code), signature_(signature), indexer_(indexer), graph_(graph) {}
+
+  // In the node's widened type.
+  Value value(NodeId id);
+  // Emits the loaded indices in an address, so that the indexer can print it.
+  void loadIndicesOf(const Sym& address);
+
+  // Says that the axes in `varying` now have other coordinates, so that what depends on them is not reused.
+  void beginSection(AxisSet varying, int section) { varying_ = varying, section_ = section; }
+  // From now on a node's value is read from somewhere else, or computed again if `read` is empty.
+  void redirect(NodeId id, std::function<Value()> read);
+  // The variable that holds a reduction's merged state.
+  void setState(int reduction, const Value& state) { states_[reduction] = state; }
+
+  LaneAccess analyze(NodeId load);
+  // An expression for all lanes of a load, as a Vector. No lane loop may be open.
+  Value loadVector(NodeId load, const LaneAccess& access);
+  std::string vectorType(DataType dtype) const;
+
+  // Opens a lane loop that computes the stores' values and runs `also`, then writes them. All loads
+  // come before all stores, which is what lets a thread update its own elements in place.
+  void store(const std::vector<const Store*>& stores, const std::string& condition,
+             const std::function<void()>& also = nullptr);
+
+ private:
+  void loadIndicesOf(const Node& node);
+  Value unrounded(NodeId id);
+  Value compute(NodeId id);
+  Value host(const Node& node);
+  Value load(NodeId id);
+  Value checked(const Node& node);
+  Value searched(const Node& node);
+  Value cast(const Node& node);
+  Value pointwise(const Node& node);
+  Value random(const Node& node);
+  Value named(const Node& node, const Value& expression);
+
+  CodeBuilder& code_;
+  Signature& signature_;
+  Indexer& indexer_;
+  const ElementGraph& graph_;
+  AxisSet varying_ = 0;
+  int section_ = 0;
+  std::map<NodeId, std::function<Value()>> redirected_;
+  std::map<int, Value> states_;
+};
+
+// ", condition" as a last argument, or nothing.
+inline std::string lastArgument(const Value& condition) {
+  return condition.text.empty() ? "" : ", " + condition.text;
+}
+
+}  // namespace nvf

@@ -1,0 +1,53 @@
+#include "codegen/elements/functor.h"
+
+#include "errors.h"
+
+namespace nvf {
+
+Functor::Functor(KernelContext& kernel, const ElementGraph& graph, int64_t lanes)
+    : graph_(graph), indexer_(code_, kernel, graph), elements_(code_, kernel.signature, indexer_, graph) {
+  indexer_.setLanes(lanes);
+  code_.addPredicate("inside");
+}
+
+void Functor::addIndex(const std::string& name, const std::vector<int>& axes, bool has_lanes,
+                       int64_t excess) {
+  parameters_.push_back("Index " + name);
+  const int64_t lanes = has_lanes ? indexer_.lanes() : 1;
+  const Sym extent = floorDiv(graph_.count(axisBits(axes)), lanes);
+  indexer_.place(
+      axes, indexer_.variable(name, extent, extent + excess) * lanes + (has_lanes ? indexer_.lane() : 0));
+}
+
+void Functor::addLeaves(const std::vector<NodeId>& leaves) {
+  parameters_.emplace_back("bool inside");
+  for (const NodeId leaf : leaves) {
+    parameters_.push_back(concat("const ", cudaName(widened(graph_.nodes[leaf].dtype)), "* given", leaf));
+    elements_.redirect(leaf, [text = concat("given", leaf, indexer_.laneSubscript())] {
+      return Value{text, Value::kPerLane};
+    });
+  }
+}
+
+Statement Functor::giving(const std::string& name, const std::vector<NodeId>& leaves, NodeId result) {
+  addLeaves(leaves);
+  parameters_.push_back(concat(cudaName(widened(graph_.nodes[result].dtype)), "* result"));
+  indexer_.openLaneLoop();
+  code_.line(concat("result", indexer_.laneSubscript(), " = ", elements_.value(result).text, ";"));
+  code_.close();
+  return finish(name);
+}
+
+Statement Functor::storing(const std::string& name, const std::vector<NodeId>& leaves) {
+  addLeaves(leaves);
+  elements_.store(graph_.storesOf(Level::Element), "");
+  return finish(name);
+}
+
+Statement Functor::finish(const std::string& name) {
+  return {.kind = Statement::Kind::Function,
+          .text = concat("const auto ", name, " = [&](", join(parameters_), ")"),
+          .body = {std::move(code_).finish()}};
+}
+
+}  // namespace nvf

@@ -1,0 +1,35 @@
+// Prints part of an element graph as a function, for a skeleton to call.
+#pragma once
+
+#include "codegen/elements/element_emitter.h"
+
+namespace nvf {
+
+// Its parameters are the indices in the order of their adding, `bool inside`, a vector for each leaf, and one
+// for the result if there is one. Where `inside` is false it touches no memory.
+class Functor {
+ public:
+  Functor(KernelContext& kernel, const ElementGraph& graph, int64_t lanes);
+  Functor(const Functor&) = delete;
+  Functor& operator=(const Functor&) = delete;
+
+  // The position along `axes`, counted in vectors if they have the lanes. It passes the end by at most
+  // `excess`.
+  void addIndex(const std::string& name, const std::vector<int>& axes, bool has_lanes, int64_t excess);
+
+  // Either one, once.
+  Statement giving(const std::string& name, const std::vector<NodeId>& leaves, NodeId result);
+  Statement storing(const std::string& name, const std::vector<NodeId>& leaves);
+
+ private:
+  void addLeaves(const std::vector<NodeId>& leaves);
+  Statement finish(const std::string& name);
+
+  const ElementGraph& graph_;
+  CodeBuilder code_;
+  Indexer indexer_;
+  ElementEmitter elements_;
+  std::vector<std::string> parameters_;
+};
+
+}  // namespace nvf

@@ -1,0 +1,70 @@
+#include "codegen/elements/signature.h"
+
+#include <algorithm>
+
+#include "errors.h"
+
+namespace nvf {
+
+std::string Signature::output(TensorView* tensor) {
+  while (tensor->alias) {
+    tensor = tensor->alias->base;
+  }
+  return buffer(tensor, true);
+}
+
+std::string Signature::buffer(TensorView* tensor, bool written) {
+  return declare({.kind = Kind::Buffer, .value = tensor, .written = written}, written ? "out" : "in");
+}
+
+std::string Signature::hostValue(Val* value) {
+  const bool real = isFloating(value->dtype());
+  return declare({.kind = real ? Kind::Real : Kind::Integer, .value = value}, real ? "real" : "integer");
+}
+
+std::string Signature::declare(const KernelArgument& argument, const char* prefix) {
+  const auto same = [&](const KernelArgument& other) {
+    return other.kind == argument.kind && other.value == argument.value && other.size == argument.size;
+  };
+  if (const auto found = std::ranges::find_if(arguments_, same); found != arguments_.end()) {
+    found->written |= argument.written;
+    return names_[found - arguments_.begin()];
+  }
+  const auto alike = [&](const KernelArgument& other) {
+    return other.kind == argument.kind && other.written == argument.written;
+  };
+  names_.push_back(concat(prefix, std::ranges::count_if(arguments_, alike)));
+  arguments_.push_back(argument);
+  return names_.back();
+}
+
+std::vector<std::string> Signature::declarations(const std::string& index_type) const {
+  const auto type_of = [&](const KernelArgument& argument) -> std::string {
+    switch (argument.kind) {
+      case Kind::Buffer:
+        return concat(argument.written ? "" : "const ", cudaName(argument.value->dtype()), "* __restrict__");
+      case Kind::Workspace:
+        return "Word* __restrict__";
+      case Kind::Size:
+        return index_type;
+      case Kind::FirstBlock:
+        return "int";
+      case Kind::Divisor:
+        return "Divisor";
+      case Kind::Integer:
+        return "Int64";
+      case Kind::Real:
+        return "double";
+      default:
+        return "RandomState";
+    }
+  };
+  std::vector<std::string> list;
+  list.reserve(arguments_.size());
+  for (size_t i = 0; i < arguments_.size(); ++i) {
+    list.push_back(concat(type_of(arguments_[i]), " ", names_[i]));
+  }
+  return list;
+}
+
+}  // namespace nvf

@@ -1,0 +1,21 @@
+// What each kind of kernel implements for code generation, and what they all may use.
+#pragma once
+
+#include "codegen/elements/indexer.h"
+
+namespace nvf {
+
+// Each kind's folder specialises this. Outputs must enter the signature first, so that a buffer that is also
+// read is declared writable.
+template <typename Kind>
+LoweredKernels lowerKind(const Kind& plan, const std::string& name, KernelContext context);
+
+// Adds the text and the arguments. The body has `Index`, `thread` and `block` in scope. The compiler leaves
+// registers for `blocks_per_multiprocessor`, unless that is 0.
+Kernel assemble(Kernel kernel, KernelContext& context, int64_t blocks_per_multiprocessor,
+                const Statement& body);
+
+// A pointer into shared memory.
+std::string sharedAt(const std::string& type, int64_t offset);
+
+}  // namespace nvf

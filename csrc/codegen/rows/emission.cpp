@@ -1,0 +1,94 @@
+#include "codegen/rows/emission.h"
+
+#include <numeric>
+
+#include "errors.h"
+
+namespace nvf {
+
+Emission::Emission(KernelContext& kernel, const ElementGraph& graph, const Tiling& tiling,
+                   const SharedMemory& shared, CodeBuilder builder)
+    : kernel(kernel),
+      graph(graph),
+      tiling(tiling),
+      shared(shared),
+      code(std::move(builder)),
+      indexer(code, kernel, graph),
+      elements(code, kernel.signature, indexer, graph) {
+  indexer.setLanes(tiling.lanes());
+  const Sym fast_blocks = blocksOf(tiling.fast(), graph);
+  const Sym slow_blocks = blocksOf(tiling.slow(), graph);
+  Sym block = indexer.variable("block", blocksOf(tiling, graph));
+  if (graph.windows) {
+    std::vector<int> groups(graph.windows->position);
+    std::iota(groups.begin(), groups.end(), 0);
+    indexer.place(groups, floorDiv(block, fast_blocks * slow_blocks));
+    block = mod(block, fast_blocks * slow_blocks);
+  }
+  const Sym thread = indexer.variable("thread", tiling.threads());
+  const LoopPosition fast{.block = slow_blocks == 1 ? block : mod(block, fast_blocks),
+                          .thread = mod(thread, tiling.fast().threads)};
+  const LoopPosition slow{.block = slow_blocks == 1 ? 0 : floorDiv(block, fast_blocks),
+                          .thread = floorDiv(thread, tiling.fast().threads)};
+  row = tiling.rows_fastest ? fast : slow;
+  column = tiling.rows_fastest ? slow : fast;
+}
+
+Sym Emission::defineChecked(const std::string& text, const Sym& reach, const Sym& extent,
+                            const std::function<std::string()>& limit) {
+  const std::string name = code.freshName("at");
+  code.line(concat("const Index ", name, " = ", text, ";"));
+  const std::string condition = concat(name, " < ", limit());
+  const std::string predicate = code.freshName("inside");
+  code.line(concat("const bool ", predicate, " = ", condition, ";"));
+  code.addPredicate(predicate);
+  return indexer.variable(name, extent, reach);
+}
+
+void Emission::bind(const Spread& spread, const LoopPosition& position, bool may_overshoot) {
+  const Sym tile =
+      spread.blocks ? recombine(position.round * *spread.blocks + position.block) : position.block;
+  Sym vector = recombine(recombine(tile * spread.steps + position.step) * spread.threads + position.thread);
+
+  const Sym count = graph.count(axesOf(spread));
+  const Sym whole_vectors = floorDiv(count, spread.lanes);
+  const Sym tiles = ceilDiv(ceilDiv(ceilDiv(count, spread.lanes), spread.threads), spread.steps);
+  const Sym visited = (spread.blocks ? ceilDiv(tiles, *spread.blocks) * *spread.blocks : tiles) *
+                      spread.steps * spread.threads;
+  const Sym head = indexer.resolve(spread.head.value_or(0));
+  if (graph.windows && spread.axes == std::vector{graph.windows->position}) {
+    vector = defineChecked(print(vector), vector, count,
+                           [&] { return elements.value(graph.windows->length).text; });
+  } else if (spread.head || may_overshoot || visited != whole_vectors) {
+    vector = defineChecked(print(vector), vector, whole_vectors,
+                           [&] { return print(floorDiv(count - head, spread.lanes)); });
+  }
+  indexer.place(spread.axes,
+                recombine(vector * spread.lanes + (spread.lanes > 1 ? indexer.lane() : 0)) + head);
+}
+
+void Emission::bindEdge(const Spread& spread, const Sym& slot, const Sym& block) {
+  const Sym count = graph.count(axesOf(spread));
+  const Sym head = indexer.resolve(*spread.head);
+  const std::string text = concat(print(slot), " < ", print(head), " ? ", print(slot), " : ",
+                                  print(slot + spread.lanes * floorDiv(count - head, spread.lanes)));
+  indexer.place(spread.axes, defineChecked(text, slot + count, count, [&] {
+                  return concat(print(count),
+                                block == 0 ? "" : concat(" && ", parenthesized(print(block)), " == 0"));
+                }));
+}
+
+void Emission::openStepLoop(int unroll) {
+  column.step = indexer.openLoop("step", tiling.columns.steps, unroll);
+  bind(tiling.columns, column);
+}
+
+std::string Emission::allZero(const std::vector<Sym>& values) {
+  std::string test;
+  for (const Sym& value : values) {
+    test += value == 0 ? "" : (test.empty() ? "" : " && ") + print(value) + " == 0";
+  }
+  return test;
+}
+
+}  // namespace nvf

@@ -1,0 +1,247 @@
+#include "codegen/rows/staging.h"
+
+#include <algorithm>
+
+#include "codegen/kind.h"
+#include "errors.h"
+
+namespace nvf {
+
+Staging::Staging(Emission& emission)
+    : out_(emission), residence_(out_.tiling.residence), streamed_(streamedLoads(out_.graph, out_.tiling)) {
+  std::erase_if(streamed_, [&](NodeId load) { return out_.tiling.turns(load); });
+}
+
+void Staging::beginRows() {
+  if (residence_ == Residence::SharedAhead) {
+    fetchAhead(0);
+  }
+}
+
+void Staging::endRows() {
+  if (residence_ == Residence::SharedAhead) {
+    out_.code.line("waitForCopies();");  // The last ones only wrote zeros.
+  }
+}
+
+void Staging::beginRow(bool has_next) {
+  if (residence_ == Residence::Registers || residence_ == Residence::SharedMemory) {
+    issueLoads(std::nullopt, out_.row.round);
+  }
+  if (out_.tiling.isStashed()) {
+    out_.code.line("waitForCopies();");
+  }
+  if (has_next && residence_ == Residence::SharedAhead) {
+    fetchAhead(out_.row.round + 1);
+  } else if (has_next && out_.tiling.rows_in_flight == 1) {
+    prefetch(out_.row.round + (out_.graph.windows ? 2 : 1));
+  }
+}
+
+// Later passes use the kept values. The compiler must not hold unpacked copies of the row as well.
+void Staging::beginPass(int pass) {
+  if (pass == 0 || !out_.tiling.isResident()) {
+    return;
+  }
+  for (const NodeId id : out_.tiling.kept) {
+    readers_[id] = [this, id] { return Value{keptValue(id), Value::kPerLane}; };
+  }
+  setActive(true);
+  for (const std::string& name : packed_) {
+    out_.code.line(concat("keepPacked(", name, ");"));
+  }
+}
+
+void Staging::forEachStep(int pass, const std::function<void()>& body) {
+  const Tiling& tiling = out_.tiling;
+  const bool tiled = residence_ == Residence::Tiles;
+  const Sym rounds = tiling.isResident() ? 1 : roundsOf(tiling.columns, out_.graph);
+  out_.column.round = out_.indexer.openLoop("round", rounds, 1);
+  if (tiled) {
+    fetchTiles();
+  }
+  if (!tiling.isResident() && tiling.columns.steps > 1) {
+    issueLoads(pass, out_.row.round);
+  }
+  if (tiled) {
+    out_.code.line("syncBlock();");
+  }
+  out_.openStepLoop(residence_ == Residence::SharedMemory ? 2 : Statement::kUnrollFully);
+  body();
+  out_.code.close();
+  if (tiled && rounds != 1) {
+    out_.code.line("syncBlock();");
+  }
+  out_.code.close();
+}
+
+void Staging::fetchAhead(const Sym& round) {
+  const Indexer present = out_.indexer;
+  LoopPosition ahead = out_.row;
+  ahead.round = round;
+  out_.code.open();
+  out_.bind(out_.tiling.rows, ahead, true);
+  issueLoads(std::nullopt, round);
+  out_.code.close();
+  out_.indexer = present;
+}
+
+void Staging::issueLoads(std::optional<int> pass, const Sym& round) {
+  setActive(false);
+  readers_.clear();
+  packed_.clear();
+  const bool stashed = out_.tiling.isStashed();
+  const std::vector<bool> needed = out_.graph.needed(out_.graph.workOf(pass));
+  out_.openStepLoop(stashed ? 4 : Statement::kUnrollFully);
+  for (const NodeId load : stashed ? out_.tiling.staged : streamed_) {
+    if (!needed[load]) {
+      continue;
+    }
+    const LaneAccess access = out_.elements.analyze(load);
+    if (access.kind != LaneAccess::Kind::Uniform || out_.tiling.lanes() == 1) {
+      readers_[load] = stashed ? fetchToSharedMemory(load, access, round) : fetchToRegisters(load, access);
+    }
+  }
+  out_.code.close();
+  setActive(true);
+}
+
+std::function<Value()> Staging::fetchToRegisters(NodeId load, const LaneAccess& access) {
+  const DataType dtype = out_.graph.nodes[load].dtype;
+  const std::string name = out_.code.freshName("held");
+  out_.code.line(concat(out_.elements.vectorType(dtype), " ", name, "[", out_.tiling.columns.steps, "];"),
+                 out_.code.depth() - 1);
+  out_.code.line(concat(name, "[", out_.print(out_.column.step),
+                        "] = ", out_.elements.loadVector(load, access).text, ";"));
+  if (sizeOf(dtype) < 4 && out_.tiling.lanes() > 1) {
+    packed_.push_back(name);
+  }
+  return [this, name] {
+    return Value{concat(name, "[", out_.print(out_.column.step), "][", out_.print(out_.indexer.lane()), "]"),
+                 Value::kPerLane};
+  };
+}
+
+std::string Staging::slotInStash(NodeId load, const Sym& round) {
+  const Tiling& tiling = out_.tiling;
+  if (stashed_.insert(load).second) {
+    const std::string stash = sharedAt(cudaName(out_.graph.nodes[load].dtype), out_.shared.staged.at(load));
+    out_.code.line(concat("auto* const stash", load, " = ", stash, ";"), 0);
+  }
+  const Sym step = mod(round, 2) * tiling.columns.steps + out_.column.step;
+  const Sym thread = out_.row.thread * tiling.columns.threads + out_.column.thread;
+  return concat("stash", load, " + (", out_.print((step * tiling.threads() + thread) * tiling.lanes()), ")");
+}
+
+// Each thread reads back only what it wrote, so no barrier is needed.
+std::function<Value()> Staging::fetchToSharedMemory(NodeId load, const LaneAccess& access, const Sym& round) {
+  const Node& node = out_.graph.nodes[load];
+  const int64_t lanes = out_.tiling.lanes();
+  const int64_t alignment = std::min(lanes * sizeOf(node.dtype), kVectorBytes);
+  const std::string slot = slotInStash(load, round);
+  if (access.kind == LaneAccess::Kind::Consecutive && access.alignment == kVectorBytes &&
+      !access.live_lanes) {
+    out_.code.line(concat("copyVectorAsync<", lanes, ">(", slot, ", ",
+                          out_.kernel.signature.input(node.source->asTensor()), " + (",
+                          out_.print(access.offset), ")",
+                          lastArgument(out_.indexer.printValidity(access.clauses, out_.code.depth())), ");"));
+  } else {
+    out_.code.line(concat("storePacked<", alignment, ">(", slot, ", ",
+                          out_.elements.loadVector(load, access).text, ");"));
+  }
+  return [this, load, lanes, alignment] {
+    const Value vector = out_.code.define(
+        "auto", "v",
+        {concat("loadVector<", lanes, ", ", alignment, ">(", slotInStash(load, out_.row.round), ")"),
+         out_.code.depth() - 1});
+    return Value{concat(vector.text, "[", out_.print(out_.indexer.lane()), "]"), Value::kPerLane};
+  };
+}
+
+void Staging::setActive(bool active) {
+  for (const auto& [load, read] : readers_) {
+    out_.elements.redirect(load, active ? read : nullptr);
+  }
+}
+
+std::string Staging::keptValue(NodeId id) {
+  return concat("kept", id, "[", out_.print(out_.column.step), "][", out_.print(out_.indexer.lane()), "]");
+}
+
+void Staging::keepValues() {
+  for (const NodeId id : out_.tiling.kept) {
+    out_.code.line(concat(cudaName(widened(out_.graph.nodes[id].dtype)), " kept", id, "[",
+                          out_.tiling.columns.steps, "][", out_.tiling.lanes(), "];"),
+                   0);
+    out_.code.line(concat(keptValue(id), " = ", out_.elements.value(id).text, ";"));
+  }
+}
+
+void Staging::prefetch(const Sym& round) {
+  const Indexer present = out_.indexer;
+  LoopPosition next = out_.row;
+  next.round = round;
+  out_.code.open();
+  out_.bind(out_.tiling.rows, next, true);
+  out_.openStepLoop();
+  for (const NodeId load : streamed_) {
+    const Node& node = out_.graph.nodes[load];
+    if (node.condition.always() && out_.graph.isAddressKnownAhead(node)) {
+      out_.elements.loadIndicesOf(node.index);
+      const Sym first_lane = out_.indexer.resolve(node.index).substitute(out_.indexer.lane(), 0);
+      out_.code.guardedLine(concat("prefetch(", out_.kernel.signature.input(node.source->asTensor()), " + (",
+                                   out_.print(first_lane), "));"));
+    }
+  }
+  out_.code.close();
+  out_.code.close();
+  out_.indexer = present;
+}
+
+void Staging::fetchTiles() {
+  const Tiling& tiling = out_.tiling;
+  const int64_t side = tiling.tileSide();
+  const int64_t lanes = tiling.transposed_lanes;
+  const int64_t across = tiling.threads() / (side / lanes);
+  // The same tiles, with the roles of the two spreads exchanged.
+  const Tiling turned{.rows = {.axes = tiling.columns.axes,
+                               .lanes = lanes,
+                               .threads = side / lanes,
+                               .blocks = tiling.columns.blocks},
+                      .columns = {.axes = tiling.rows.axes, .threads = across, .steps = side / across},
+                      .rows_fastest = true};
+  Emission reader(out_.kernel, out_.graph, turned, out_.shared, out_.code.nested());
+  reader.row.block = out_.column.block;
+  if (out_.column.round != 0) {
+    reader.row.round = reader.indexer.variable("round", roundsOf(tiling.columns, out_.graph));
+  }
+  reader.column.block = out_.row.block;
+  reader.bind(turned.rows, reader.row);
+  reader.openStepLoop();
+
+  for (const NodeId load : tiling.staged) {
+    const DataType dtype = out_.graph.nodes[load].dtype;
+    const std::string tile = reader.code.freshName("tile");
+    reader.code.line(
+        concat("auto* const ", tile, " = ", sharedAt(cudaName(dtype), out_.shared.staged.at(load)), ";"), 0);
+    const Sym written = placeInTile(tiling, dtype, reader.column.step * across + reader.column.thread,
+                                    reader.row.thread * lanes);
+    LaneAccess access = reader.elements.analyze(load);
+    access.kind =
+        access.kind == LaneAccess::Kind::Uniform && lanes > 1 ? LaneAccess::Kind::Scattered : access.kind;
+    reader.code.line(concat("storePacked<", std::min(lanes * sizeOf(dtype), kVectorBytes), ">(", tile, " + (",
+                            reader.print(written), "), ", reader.elements.loadVector(load, access).text,
+                            ");"));
+    out_.elements.redirect(load, [this, tile, dtype] {
+      const Sym row = out_.row.thread * out_.tiling.rows.lanes + out_.indexer.lane();
+      const Sym column = out_.column.step * out_.tiling.columns.threads + out_.column.thread;
+      return Value{
+          concat("load(", tile, " + (", out_.print(placeInTile(out_.tiling, dtype, row, column)), "))"),
+          Value::kPerLane};
+    });
+  }
+  reader.code.close();
+  out_.code.append(std::move(reader.code));
+}
+
+}  // namespace nvf

@@ -1,0 +1,202 @@
+#include "scheduler/elements/spaces.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "errors.h"
+#include "scheduler/elements/races.h"
+#include "scheduler/elements/seams.h"
+
+namespace nvf {
+namespace {
+
+struct Placement {
+  Level level;
+  Coordinates point;
+};
+
+// Spreads the space's coordinates from one tensor to all that are one-to-one with it, and through
+// reductions to their results.
+class Placements {
+ public:
+  Placements(const Region& region, const ElementGraph& space, TensorView* reference)
+      : Placements(region, space, {reference}, {Level::Element, space.coordinates}) {}
+
+  Placements(const Region& region, const ElementGraph& space, const std::vector<TensorView*>& references,
+             const Placement& placement)
+      : space_(space) {
+    for (const TensorView* reference : references) {
+      known_[reference] = placement;
+    }
+    for (size_t before = 0; before != known_.size();) {
+      before = known_.size();
+      std::for_each(region.exprs.rbegin(), region.exprs.rend(), [&](const Expr* expr) { spreadBack(*expr); });
+      std::ranges::for_each(region.exprs, [&](const Expr* expr) { spreadForward(*expr); });
+    }
+  }
+
+  const Placement* find(const TensorView* tensor) const {
+    const auto found = known_.find(tensor);
+    return found == known_.end() ? nullptr : &found->second;
+  }
+
+  // In row-major order, for a tensor that nothing links to the reference.
+  std::optional<Placement> byCount(const TensorView& tensor, Level level, AxisSet axes) const {
+    if (tensor.numel() != space_.count(axes)) {
+      return std::nullopt;
+    }
+    return Placement{level, delinearize(space_.positionAlong(axes), tensor.shape())};
+  }
+
+ private:
+  static bool isElementwiseInput(const Expr& expr, const TensorView* input) {
+    return (expr.is<Pointwise, Cast, Scan>() || (expr.is<Gather, Search>() && input != expr.tensorInput())) &&
+           !input->declared.on_host;
+  }
+
+  void spreadBack(const Expr& expr) {
+    const Placement* output = find(expr.output());
+    for (const TensorView* input : output != nullptr ? expr.tensorInputs() : std::vector<TensorView*>()) {
+      if (find(input) == nullptr && isElementwiseInput(expr, input)) {
+        known_[input] = *output;
+      } else if (find(input) == nullptr && isOneToOne(expr) && !isUnwieldy(output->point)) {
+        known_[input] = {output->level, inputPoint(expr, output->point).coordinates};
+      }
+    }
+  }
+
+  void spreadForward(const Expr& expr) {
+    for (const TensorView* tensor : expr.tensorInputs()) {
+      const Placement* input = find(tensor);
+      if (input == nullptr || find(expr.output()) != nullptr) {
+        continue;
+      }
+      if (isElementwiseInput(expr, tensor)) {
+        known_[expr.output()] = *input;
+      } else if (isOneToOne(expr) && !isUnwieldy(input->point)) {
+        known_[expr.output()] = {input->level, *outputPoint(expr, input->point)};
+      } else if (expr.is<Reduce>() && input->level == Level::Element) {
+        spreadThroughReduction(expr, input->point);
+      }
+    }
+  }
+
+  void spreadThroughReduction(const Expr& expr, Coordinates kept) {
+    const std::vector<int>& reduced = expr.as<Reduce>()->axes;
+    std::for_each(reduced.rbegin(), reduced.rend(), [&](int axis) { kept.erase(kept.begin() + axis); });
+    AxisSet used = 0;
+    for (const Sym& coordinate : kept) {
+      used |= space_.axesOf(coordinate);
+    }
+    for (const auto& [level, axes] :
+         {std::pair(Level::Row, space_.rows()), std::pair(Level::Column, space_.columns)}) {
+      if ((used & ~axes) == 0 && expr.output()->numel() == space_.count(axes)) {
+        for (const TensorView* output : expr.outputs()) {
+          known_.emplace(output, Placement{level, kept});
+        }
+      }
+    }
+  }
+
+  const ElementGraph& space_;
+  std::unordered_map<const TensorView*, Placement> known_;
+};
+
+void checkRank(const TensorView& reference) {
+  NVF_CHECK(reference.rank() <= ElementGraph::kMostAxes, "a tensor has ", reference.rank(),
+            " dimensions; the most is ", ElementGraph::kMostAxes);
+}
+
+}  // namespace
+
+std::vector<ElementGraph> elementwiseSpaces(const Region& region, bool cut_at_seams) {
+  std::vector<ElementGraph> spaces;
+  for (std::vector<TensorView*> left = region.outputs; !left.empty();) {
+    TensorView* reference = storedElements(left.front());
+    checkRank(*reference);
+    Puller puller(region, reference->shape(), 0);
+    const Placements placements(region, puller.graph(), reference);
+    std::vector<StoredPoint> stored;
+    std::erase_if(left, [&](TensorView* output) {
+      const TensorView* elements = storedElements(output);
+      const Placement* placement = placements.find(elements);
+      const bool alike =
+          elements->shape() == reference->shape() &&
+          elements->layout.descriptor.stride_order == reference->layout.descriptor.stride_order;
+      if (placement != nullptr || alike) {
+        stored.push_back({output, placement != nullptr ? placement->point : puller.graph().coordinates});
+        puller.addStore(output, Level::Element, stored.back().point);
+      }
+      return placement != nullptr || alike;
+    });
+    ElementGraph whole = std::move(puller).finish();
+    if (std::vector<ElementGraph> pieces;
+        cut_at_seams && !(pieces = piecesBetweenSeams(region, whole, stored)).empty()) {
+      std::ranges::move(pieces, std::back_inserter(spaces));
+    } else {
+      spaces.push_back(std::move(whole));
+    }
+  }
+  return spaces;
+}
+
+ElementGraph spaceOfRows(const Region& region, TensorView* reference, const std::vector<int>& column_axes,
+                         Puller::Leaves leaves) {
+  checkRank(*reference);
+  const AxisSet columns = axisBits(column_axes);
+  Puller puller(region, reference->shape(), columns, std::move(leaves));
+  const Placements placements(region, puller.graph(), reference);
+  for (TensorView* output : region.outputs) {
+    const TensorView& elements = *storedElements(output);
+    const Placement* linked = placements.find(&elements);
+    std::optional<Placement> placement =
+        linked != nullptr ? *linked : placements.byCount(elements, Level::Row, ~columns);
+    placement = placement ? placement : placements.byCount(elements, Level::Element, ~AxisSet{0});
+    if (!placement) {
+      throw Refusal{"has an output that matches neither the elements nor the rows of its reduction"};
+    }
+    puller.addStore(output, placement->level, placement->point);
+  }
+  return std::move(puller).finish();
+}
+
+void checkSpaces(const std::vector<ElementGraph>& spaces) {
+  // These keep compilation short.
+  constexpr size_t kMostSpaces = 16;
+  constexpr size_t kMostReductions = 8;
+  const ElementGraph& first = spaces.front();
+  if (spaces.size() > kMostSpaces || first.reductions.size() > kMostReductions) {
+    throw Refusal{"is too large for one kernel"};
+  }
+  const auto has_stores = [&](Level level) {
+    return std::ranges::count(first.stores, level, &Store::level) > 0;
+  };
+  if ((has_stores(Level::Column) && !first.hasReductions(Level::Column)) ||
+      (has_stores(Level::Row) && first.reductions.empty())) {
+    throw Refusal{"has outputs of different shapes and no reduction between them"};
+  }
+  checkInPlaceWrites(spaces);
+}
+
+ElementGraph windowSpace(const Region& region, const Expr& reduction) {
+  Puller puller(region, reduction);
+  Coordinates result = puller.graph().coordinates;
+  result.erase(result.begin() + puller.graph().windows->position);
+  std::vector<TensorView*> results;
+  for (const Expr* expr : region.exprs) {
+    if (expr->is<WindowReduce>() && expr->output()->shape() == reduction.output()->shape()) {
+      results.insert(results.end(), expr->outputs().begin(), expr->outputs().end());
+    }
+  }
+  const Placements placements(region, puller.graph(), results, {Level::Column, result});
+  for (TensorView* output : region.outputs) {
+    const Placement* placement = placements.find(storedElements(output));
+    if (placement == nullptr) {
+      throw Refusal{"has an output that does not match the results of its ragged reduction"};
+    }
+    puller.addStore(output, Level::Column, placement->point);
+  }
+  return std::move(puller).finish();
+}
+
+}  // namespace nvf

@@ -1,0 +1,24 @@
+// Chooses a region's iteration spaces, and where in them each output is stored.
+#pragma once
+
+#include <vector>
+
+#include "scheduler/elements/puller.h"
+
+namespace nvf {
+
+// For a region with no reduction. Outputs that are one-to-one share a space; each other space gets
+// its own range of blocks. With `cut_at_seams`, so does each wide piece of a cat or a pad.
+std::vector<ElementGraph> elementwiseSpaces(const Region& region, bool cut_at_seams = false);
+
+// The space is `reference`'s. Each output must be one-to-one with its elements, its rows or its columns.
+ElementGraph spaceOfRows(const Region& region, TensorView* reference, const std::vector<int>& column_axes,
+                         Puller::Leaves leaves = nullptr);
+
+// Refuses spaces that no kernel can run together.
+void checkSpaces(const std::vector<ElementGraph>& spaces);
+
+// The space is that of a WindowReduce. Each output must be one-to-one with its results.
+ElementGraph windowSpace(const Region& region, const Expr& reduction);
+
+}  // namespace nvf

@@ -1,0 +1,37 @@
+// What every kind of kernel tells the segmenter.
+#pragma once
+
+#include <concepts>
+#include <ostream>
+
+#include "scheduler/device_properties.h"
+#include "scheduler/elements/costs.h"
+#include "scheduler/elements/region.h"
+
+namespace nvf {
+
+struct Plan {
+  const char* scheduler;  // As reports name it.
+  std::vector<ElementGraph> spaces;
+  double microseconds = 0;   // With its launches.
+  int64_t shared_bytes = 0;  // Exact, for 32-bit indices.
+
+  // What ATen would take for an op of this kind with its operands in memory, where that may be the faster
+  // way.
+  static std::optional<double> libraryMicroseconds(const Expr&, const DeviceProperties&, const SizeOracle&) {
+    return std::nullopt;
+  }
+};
+
+template <typename Kind>
+concept KernelKind = std::derived_from<Kind, Plan> &&
+    requires(const Region& region, const DeviceProperties& device, SizeOracle& oracle, std::ostream& out,
+             Kind plan) {
+  // Whether the region has an op that only this kind computes.
+  { Kind::matches(region) } -> std::same_as<bool>;
+  // Best first. Throws a Refusal if there is none.
+  { Kind::candidates(region, device, oracle) } -> std::same_as<std::vector<Kind>>;
+  out << plan;
+};
+
+}  // namespace nvf

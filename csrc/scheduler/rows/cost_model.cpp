@@ -1,0 +1,87 @@
+// How long a tiling takes, well enough to tell which of two ways to cut a graph is better.
+#include "scheduler/rows/families.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+namespace nvf {
+namespace {
+
+constexpr double kInstructionsPerByte = 9;  // What the device computes in the time that it moves one.
+constexpr double kMemoryLatencyMicroseconds = 0.7;
+constexpr double kCachedShare = 0.15;              // What reading a byte again from a cache costs.
+constexpr double kShareThatSaturatesMemory = 0.5;  // Of the multiprocessors.
+
+// A strided access moves whole sectors, though caches win some of that back.
+double wasteOf(const Access& access, const Tiling& tiling) {
+  if (tiling.fast().axes.empty() || (access.load && tiling.turns(*access.load))) {
+    return 1;
+  }
+  return static_cast<double>(
+      std::clamp<int64_t>(std::abs(access.strides[tiling.fast().axes.back()]), 1, access.load ? 4 : 8));
+}
+
+double bytesMoved(const Problem& problem, const Tiling& tiling, const std::vector<int>& passes_using) {
+  struct Reads {
+    double total = 0;
+    double largest = 0;
+  };
+  std::map<const TensorView*, Reads> reads;
+  double bytes = 0;
+  for (const Access& access : problem.accesses) {
+    const bool is_reread = access.load && !tiling.isResident();
+    const double moved =
+        access.bytes * wasteOf(access, tiling) * (is_reread ? std::max(passes_using[*access.load], 1) : 1);
+    if (access.load) {
+      reads[access.tensor].total += moved;
+      reads[access.tensor].largest = std::max(reads[access.tensor].largest, moved);
+    } else {
+      bytes += moved;
+    }
+  }
+  for (const auto& [tensor, read] : reads) {
+    const double fresh = std::min(read.total, std::max(bytesOf(*tensor, problem.oracle), read.largest));
+    bytes += fresh + (read.total - fresh) * kCachedShare;
+  }
+  return bytes;
+}
+
+}  // namespace
+
+double estimateMicroseconds(const Problem& problem, const Tiling& tiling) {
+  const ElementGraph& graph = problem.graph;
+  const auto estimate = [&](const Sym& value) { return static_cast<double>(problem.oracle.estimate(value)); };
+  std::vector<int> passes_using(graph.nodes.size());
+  for (int pass = 0; pass < graph.passes(); ++pass) {
+    const std::vector<bool> used = graph.needed(graph.workOf(pass));
+    std::ranges::transform(passes_using, used, passes_using.begin(), std::plus());
+  }
+  // What is the same for a whole row is computed once by each thread, and for all lanes once for each vector.
+  const AxisSet lane_axis = tiling.fast().axes.empty() ? 0 : axisBit(tiling.fast().axes.back());
+  const double per_thread =
+      estimate(roundsOf(tiling.columns, graph) * tiling.columns.steps * tiling.columns.lanes);
+  double instructions = 0;
+  for (size_t id = 0; id < graph.nodes.size(); ++id) {
+    const Node& node = graph.nodes[id];
+    const bool once_a_window = graph.windows && (node.axes & axisBit(graph.windows->position)) == 0;
+    const double share = once_a_window ? 1.0 / tiling.lanes() / estimate(roundsOf(tiling.rows, graph))
+                         : (node.axes & axesOf(tiling.columns)) == 0 ? 1.0 / per_thread
+                         : (node.axes & lane_axis) == 0              ? 1.0 / tiling.lanes()
+                                                                     : 1;
+    instructions += instructionsOf(node) * share * passes_using[id];
+  }
+
+  const double blocks = estimate(blocksOf(tiling, graph));
+  const double busy = std::min(blocks / static_cast<double>(problem.device.multiprocessors), 1.0);
+  const double bandwidth = problem.device.bytes_per_microsecond;
+  const double memory = bytesMoved(problem, tiling, passes_using) /
+                        (bandwidth * std::min(busy / kShareThatSaturatesMemory, 1.0));
+  const double compute = instructions * estimate(graph.points()) / (kInstructionsPerByte * bandwidth * busy);
+  const double round_trips = estimate(roundsOf(tiling.rows, graph) * roundsOf(tiling.columns, graph)) *
+                             (tiling.isResident() ? 1 : graph.passes());
+  return std::max({memory, compute, round_trips * kMemoryLatencyMicroseconds}) +
+         0.1 * std::min(memory, compute);
+}
+
+}  // namespace nvf

@@ -1,0 +1,59 @@
+// The kernel families. Each lives in a file of its own.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "scheduler/rows/problem.h"
+
+namespace nvf {
+
+struct Scheduler {
+  const char* name;
+  // Why a problem that pickFamily offers is not for this family, or nothing if it is. Null if all are.
+  std::optional<std::string> (*refuse)(const Problem&);
+  // A pure function of sizes and device properties.
+  Tiling (*choose)(const Problem&);
+};
+
+extern const Scheduler kPointWise;
+extern const Scheduler kTranspose;
+extern const Scheduler kReduction;
+extern const Scheduler kInnerPersistent;
+extern const Scheduler kOuterPersistent;
+extern const Scheduler kInnerOuter;
+extern const Scheduler kRagged;
+
+// Without launches.
+double estimateMicroseconds(const Problem& problem, const Tiling& tiling);
+
+// The tiling of the second kernel of a split reduction, which merges the partial results of each of
+// the elements of `kept`. Only the columns' threads matter: they stride over the partial results.
+Tiling finishingTiling(const Problem& problem, const std::vector<int>& kept, const Sym& partials);
+
+// The rows and columns of a reduction in memory order, with the fastest vectorised. `in_order` forbids
+// peeling.
+Tiling reductionAxes(const Problem& problem, bool in_order = false);
+
+// How many steps keep about `bytes` of a thread's loads in flight.
+int64_t stepsInFlight(const Problem& problem, const Tiling& tiling, int64_t bytes);
+
+// Square tiles with the rows fastest, in which the loads that are contiguous along the columns are turned
+// in shared memory. None if there are no such loads, or if they would not fill tiles.
+std::optional<Tiling> squareTiles(const Problem& problem, std::vector<int> rows, std::vector<int> columns,
+                                  int64_t most_threads);
+
+// The fewest threads, a power of two or whole warps, that cover `vectors` in at most `steps` steps.
+// Sets the steps to as few as then suffice.
+void coverRow(Spread& columns, int64_t vectors, int64_t steps, int64_t most_threads);
+
+// Puts as many rows in a block as bring it to about `threads` threads, in whole warps.
+void fillBlock(Tiling& tiling, const Problem& problem, int64_t threads);
+
+// Asks the compiler to keep each thread within so many registers.
+void limitRegisters(Tiling& tiling, const DeviceProperties& device, int64_t registers);
+
+// Holds each row on chip, in a cluster if need be; failing that, reads it again for each pass.
+Tiling residentRows(const Problem& problem);
+
+}  // namespace nvf

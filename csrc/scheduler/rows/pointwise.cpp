@@ -1,0 +1,99 @@
+// Elementwise work, with any slice, pad, cat, reshape, gather, scatter or random value in it.
+#include <algorithm>
+
+#include "scheduler/rows/families.h"
+
+namespace nvf {
+namespace {
+
+// How many of the innermost axes act as one for every address and condition.
+size_t commonRun(const Problem& problem) {
+  size_t count = problem.axes.size();
+  const auto limit = [&](const Sym& value) {
+    count = std::min(count, problem.collapsibleAxes(value, problem.axes));
+  };
+  for (const Access& access : problem.accesses) {
+    limit(access.offset);
+  }
+  for (const Node& node : problem.graph.nodes) {
+    std::ranges::for_each(node.condition.clauses(), limit);
+  }
+  return count;
+}
+
+// Whether the runs along `inner` are whole vectors, and start at one in the largest output.
+bool rowsAreAligned(const Problem& problem, const std::vector<int>& inner, int64_t lanes) {
+  const Access& store = problem.accesses.front();
+  Sym start = store.offset;
+  for (const int axis : inner) {
+    start = start.substitute(problem.graph.coordinates[axis], 0);
+  }
+  return problem.oracle.isMultiple(problem.graph.count(axesOf({.axes = inner})), lanes) &&
+         (store.strides[inner.back()] != 1 || problem.oracle.isMultiple(start, lanes));
+}
+
+// For one element, of the small tensors that are read a vector at a time, such as a norm's statistics.
+int64_t parameterBytes(const Problem& problem) {
+  int64_t bytes = 0;
+  for (const Access& access : problem.accesses) {
+    const bool shared = access.load && problem.graph.isAddressKnownAhead(problem.graph.nodes[*access.load]);
+    bytes += shared && !problem.isMajor(access) && access.strides[problem.axes.back()] == 1
+                 ? access.elementBytes()
+                 : 0;
+  }
+  return bytes;
+}
+
+Tiling choose(const Problem& problem) {
+  const int64_t threads = std::min<int64_t>(128, problem.device.threads_per_block);
+  Tiling tiling{.columns = {.axes = problem.axes, .threads = threads}};
+  if (problem.axes.empty()) {
+    return tiling;
+  }
+  const int64_t resident_threads = problem.device.multiprocessors * problem.device.threads_per_multiprocessor;
+  // Searches gain nothing from vectors, and without them no total needs a kernel of its own.
+  if (std::ranges::count(problem.graph.nodes, Node::Kind::Searched, &Node::kind) > 0) {
+    tiling.columns.steps = problem.oracle.estimate(problem.graph.points()) > resident_threads ? 4 : 1;
+    return tiling;
+  }
+
+  // The space is one flat run, unless vectors would straddle long rows, or miss their alignment. Then each
+  // row is peeled by itself, and what belongs to a row is read once for a whole vector.
+  const auto inner = problem.axes.end() - commonRun(problem);
+  const Sym run = problem.graph.count(axesOf({.axes = {inner, problem.axes.end()}}));
+  const int64_t lanes = problem.widestLanes(problem.axes.back());
+  const bool by_rows = inner != problem.axes.begin() &&
+                       !rowsAreAligned(problem, {inner, problem.axes.end()}, lanes) &&
+                       problem.oracle.atLeast(run, kWarpSize * lanes + 1);
+  if (by_rows) {
+    tiling.rows.axes.assign(problem.axes.begin(), inner);
+    tiling.columns.axes.assign(inner, problem.axes.end());
+  }
+  problem.vectorize(tiling.columns, true);
+
+  // Several loads in flight for each thread, once there are threads enough to fill the device.
+  // More of them also share the parameters that a thread reads.
+  if (problem.oracle.estimate(problem.graph.points()) >= 2 * resident_threads * tiling.lanes()) {
+    const int64_t bytes_in_flight = parameterBytes(problem) >= 8 ? 64 : 32;
+    tiling.columns.steps = std::min<int64_t>(stepsInFlight(problem, tiling, bytes_in_flight), 4);
+  }
+  if (by_rows) {
+    // One step more is better than a second, nearly idle block.
+    const int64_t most_steps = tiling.columns.steps + 1;
+    const int64_t vectors = problem.vectorBound(tiling.columns, threads * most_steps + 1);
+    if (vectors <= threads * most_steps) {
+      tiling.columns.threads =
+          std::clamp(roundUpToPowerOfTwo(ceilDiv(vectors, most_steps)), kWarpSize, threads);
+      tiling.columns.steps = ceilDiv(vectors, tiling.columns.threads);
+    }
+    tiling.rows.threads = threads / tiling.columns.threads;
+  }
+  limitRegisters(tiling, problem.device, 64);
+  return tiling;
+}
+
+}  // namespace
+
+const Scheduler kPointWise{"PointWise", nullptr, choose};
+
+}  // namespace nvf

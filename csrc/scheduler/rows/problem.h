@@ -1,0 +1,60 @@
+// An element graph as the schedulers see it: its memory accesses, and its axes in memory order.
+#pragma once
+
+#include <bit>
+#include <vector>
+
+#include "scheduler/device_properties.h"
+#include "scheduler/elements/costs.h"
+#include "scheduler/rows/tiling.h"
+
+namespace nvf {
+
+constexpr int64_t kWarpSize = 32;
+
+class Problem {
+ public:
+  Problem(const ElementGraph& graph, const DeviceProperties& device, SizeOracle& oracle);
+
+  const ElementGraph& graph;
+  const DeviceProperties& device;
+  SizeOracle& oracle;
+
+  // The largest first; among equals, an elementwise kernel's stores and a reduction's loads.
+  std::vector<Access> accesses;
+  // Outermost first, without those of extent 1.
+  std::vector<int> axes;
+
+  std::vector<int> axesAmong(AxisSet set) const;
+  bool columnsAreFastest() const { return axes.empty() || (graph.columns & axisBit(axes.back())) != 0; }
+  // Whether it moves enough of the kernel's bytes to matter.
+  bool isMajor(const Access& access) const { return access.bytes * 16 >= accesses.front().bytes; }
+  // How many of the innermost of `group` act as one axis in `value`.
+  size_t collapsibleAxes(const Sym& value, const std::vector<int>& group) const;
+
+  // The most lanes worth having along `axis`.
+  int64_t widestLanes(int axis) const;
+  // Sets the lanes of the fastest spread, and its head if it must and may be peeled.
+  void vectorize(Spread& spread, bool may_peel) const;
+  // The streamedLoads that differ between lanes.
+  std::vector<NodeId> vectorLoads(const Tiling& tiling) const;
+  // What those move for one element, at least 1.
+  int64_t streamedBytes(const Tiling& tiling) const;
+  // A bound on the spread's count of vectors: exact for static sizes, else a size class.
+  int64_t vectorBound(const Spread& spread, int64_t limit) const;
+
+ private:
+  void sortAxes();
+};
+
+inline int64_t ceilDiv(int64_t dividend, int64_t divisor) {
+  return (dividend + divisor - 1) / divisor;
+}
+inline int64_t roundUpToPowerOfTwo(int64_t value) {
+  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(value)));
+}
+inline int64_t roundDownToPowerOfTwo(int64_t value) {
+  return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(std::max<int64_t>(value, 1))));
+}
+
+}  // namespace nvf

@@ -1,0 +1,111 @@
+// One pass that reduces inner, outer, mixed or all axes, with any elementwise work before and after.
+// Where rows are too few to fill the device, several blocks share each, and a second kernel finishes.
+#include <algorithm>
+
+#include "scheduler/rows/families.h"
+
+namespace nvf {
+namespace {
+
+std::optional<std::string> refuse(const Problem& problem) {
+  return problem.graph.passes() > 1 ? std::optional<std::string>("goes over each row more than once")
+                                    : std::nullopt;
+}
+
+// Shares each row among as many blocks as the device runs at once, if that leaves each enough to do.
+void splitIfFew(Tiling& tiling, const Problem& problem, int64_t rounds_worth_a_kernel = 8) {
+  const int64_t blocks_wanted = problem.device.multiprocessors * tiling.blocks_per_multiprocessor;
+  tiling.columns.blocks = 1;
+  const Sym row_blocks = blocksOf(tiling.rows, problem.graph);
+  const Sym rounds = roundsOf(tiling.columns, problem.graph);
+  if (problem.oracle.atLeast(rounds, rounds_worth_a_kernel + 1) &&
+      !problem.oracle.atLeast(2 * row_blocks, blocks_wanted + 1)) {
+    tiling.columns.blocks = min(floorDiv(blocks_wanted, row_blocks), ceilDiv(rounds, 2));
+  }
+}
+
+// Whether each element comes from an address that is itself loaded. Each such read waits long, so they
+// are best spread over many threads.
+bool gathersEachElement(const Problem& problem) {
+  const ElementGraph& graph = problem.graph;
+  return !problem.axes.empty() && std::ranges::any_of(graph.nodes, [&](const Node& node) {
+    return node.kind == Node::Kind::Checked && (node.axes & axisBit(problem.axes.back())) != 0 &&
+           (node.axes & graph.columns) == graph.columns;
+  });
+}
+
+Tiling chooseInner(Tiling tiling, const Problem& problem) {
+  const DeviceProperties& device = problem.device;
+  const bool gathers = gathersEachElement(problem);
+  if (gathers) {
+    tiling.columns = {.axes = tiling.columns.axes};
+  }
+  const int64_t steps = gathers ? 1 : stepsInFlight(problem, tiling, 64);
+  const int64_t most_threads = std::min<int64_t>(gathers ? 128 : 512, device.threads_per_block);
+  coverRow(tiling.columns, problem.vectorBound(tiling.columns, most_threads * steps), steps, most_threads);
+  fillBlock(tiling, problem, 128);
+  limitRegisters(tiling, device, 64);
+  splitIfFew(tiling, problem, gathers ? 2 : 8);
+  return tiling;
+}
+
+Tiling chooseOuter(Tiling tiling, const Problem& problem) {
+  const DeviceProperties& device = problem.device;
+  const int64_t threads = std::min<int64_t>(256, device.threads_per_block);
+  const int64_t steps = stepsInFlight(problem, tiling, 128);
+  // Short columns belong to one thread each. Long ones get the threads that are left when a block's
+  // rows fill whole cache lines.
+  const int64_t depth = problem.vectorBound(tiling.columns, threads * steps);
+  const int64_t row_threads =
+      roundUpToPowerOfTwo(problem.vectorBound(tiling.rows, std::min(64 / tiling.lanes(), threads / 2)));
+  tiling.columns.threads = std::min(roundUpToPowerOfTwo(ceilDiv(depth, 2 * steps)), threads / row_threads);
+  tiling.columns.steps = std::min(steps, ceilDiv(depth, tiling.columns.threads));
+  tiling.rows.threads = threads / tiling.columns.threads;
+  limitRegisters(tiling, device, 80);
+  splitIfFew(tiling, problem);
+  return tiling;
+}
+
+// For operands that disagree on whether rows or columns are contiguous.
+std::optional<Tiling> chooseTiled(const Problem& problem) {
+  const std::vector<int> rows = problem.axesAmong(problem.graph.rows());
+  const std::vector<int> columns = problem.axesAmong(problem.graph.columns);
+  const auto follows_rows = [&](const Access& access) {
+    return problem.isMajor(access) && access.strides[rows.back()] == 1 &&
+           std::abs(access.strides[columns.back()]) > 1;
+  };
+  if (rows.empty() || columns.empty() || std::ranges::none_of(problem.accesses, follows_rows)) {
+    return std::nullopt;
+  }
+  std::optional<Tiling> tiling = squareTiles(problem, rows, columns, 128);
+  if (tiling) {
+    limitRegisters(*tiling, problem.device, 96);
+    splitIfFew(*tiling, problem);
+  }
+  return tiling;
+}
+
+Tiling choose(const Problem& problem) {
+  if (const std::optional<Tiling> tiled = chooseTiled(problem)) {
+    return *tiled;
+  }
+  const Tiling tiling = reductionAxes(problem);
+  return tiling.rows_fastest ? chooseOuter(tiling, problem) : chooseInner(tiling, problem);
+}
+
+}  // namespace
+
+const Scheduler kReduction{"Reduction", refuse, choose};
+
+Tiling finishingTiling(const Problem& problem, const std::vector<int>& kept, const Sym& partials) {
+  Tiling tiling{.rows = {.axes = kept}, .columns = {.blocks = 1}, .rows_fastest = true};
+  const int64_t threads = std::min<int64_t>(512, problem.device.threads_per_block);
+  const int64_t row_threads = roundUpToPowerOfTwo(problem.vectorBound(tiling.rows, 8));
+  const int64_t depth = std::min(partials.range().max, threads);
+  tiling.columns.threads =
+      std::clamp(roundUpToPowerOfTwo(ceilDiv(depth, 4)), kWarpSize / row_threads, threads / row_threads);
+  tiling.rows.threads = row_threads;
+  return tiling;
+}
+
+}  // namespace nvf

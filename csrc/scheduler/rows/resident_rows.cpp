@@ -1,0 +1,93 @@
+// Where a row waits between the passes over it. Short rows are held in registers. Longer ones go to
+// shared memory, in shares small enough that a multiprocessor holds several: one block then loads while
+// another computes.
+#include <algorithm>
+#include <set>
+
+#include "scheduler/rows/families.h"
+
+namespace nvf {
+namespace {
+
+// How many blocks of a cluster share a row.
+int64_t blocksForRow(const Problem& problem, int64_t row_bytes) {
+  constexpr int64_t kSmallestShare = 8192;
+  const DeviceProperties& device = problem.device;
+  const bool few_rows =
+      !problem.oracle.atLeast(problem.graph.count(problem.graph.rows()), device.multiprocessors);
+  const int64_t share = roundDownToPowerOfTwo(device.shared_bytes_per_block / 3);
+  const int64_t blocks = ceilDiv(row_bytes, few_rows ? std::min(share, kSmallestShare) : share);
+  return std::min(roundUpToPowerOfTwo(blocks), device.blocks_per_cluster);
+}
+
+// The costly values that the first pass computes and a later one uses.
+std::vector<NodeId> worthKeeping(const ElementGraph& graph) {
+  constexpr double kFewestInstructions = 20;
+  const std::vector<bool> in_first_pass = graph.needed(graph.workOf(0));
+  std::set<NodeId> reused;
+  for (const Node& node : graph.nodes) {
+    if (node.pass > 0 && node.kind != Node::Kind::Reduced) {
+      reused.insert(node.operands.begin(), node.operands.end());
+    }
+  }
+  std::vector<NodeId> kept;
+  std::ranges::copy_if(reused, std::back_inserter(kept), [&](NodeId id) {
+    const std::vector<bool> behind = graph.needed({id});
+    double instructions = 0;
+    for (size_t other = 0; other < behind.size(); ++other) {
+      instructions += behind[other] && (graph.nodes[other].axes & graph.columns) != 0
+                          ? instructionsOf(graph.nodes[other])
+                          : 0;
+    }
+    return in_first_pass[id] && instructions >= kFewestInstructions;
+  });
+  kept.resize(std::min<size_t>(kept.size(), 2));
+  return kept;
+}
+
+}  // namespace
+
+Tiling residentRows(const Problem& problem) {
+  const DeviceProperties& device = problem.device;
+  Tiling tiling = reductionAxes(problem);
+  Spread& columns = tiling.columns;
+  const int64_t vector_bytes = problem.streamedBytes(tiling) * columns.lanes;
+  const int64_t steps = std::clamp<int64_t>(64 / std::max(vector_bytes, kVectorBytes / 2), 2, 16);
+  const int64_t most_threads = std::min<int64_t>(512, device.threads_per_block);
+  // Leaves room for the reductions' own use of shared memory.
+  const int64_t shared_vectors =
+      device.shared_bytes_per_block * 7 / 8 / vector_bytes / most_threads * most_threads;
+  const int64_t vectors = problem.vectorBound(
+      columns, std::max(device.blocks_per_cluster * shared_vectors, most_threads * steps) + 1);
+
+  if (vectors <= most_threads * steps) {
+    tiling.residence = Residence::Registers;
+    // Narrow stores need neighbouring threads to fill sectors.
+    coverRow(columns, vectors,
+             columns.lanes <= 2 && vectors <= kWarpSize ? std::min<int64_t>(steps, 4) : steps, most_threads);
+    columns.blocks = 1;
+    tiling.kept = worthKeeping(problem.graph);
+    fillBlock(tiling, problem, columns.steps * vector_bytes < kVectorBytes ? 256 : 128);
+    limitRegisters(tiling, device, 64);
+    return tiling;
+  }
+  const int64_t blocks = blocksForRow(problem, vectors * vector_bytes);
+  const int64_t share = ceilDiv(vectors, blocks);
+  columns.blocks = blocks;
+  tiling.clustered = blocks > 1;
+  if (share <= shared_vectors) {
+    // The fewer blocks fit on a multiprocessor, the more threads each needs to keep it busy.
+    const bool large = share * vector_bytes * 2 > device.shared_bytes_per_block;
+    tiling.residence = Residence::SharedMemory;
+    tiling.staged = problem.vectorLoads(tiling);
+    columns.threads = std::min<int64_t>(large ? most_threads : 256, device.threads_per_block);
+    columns.steps = ceilDiv(share, columns.threads);
+    limitRegisters(tiling, device, 64);
+  } else {
+    columns.threads = most_threads;
+    columns.steps = steps;
+  }
+  return tiling;
+}
+
+}  // namespace nvf

@@ -1,0 +1,45 @@
+// What the families that reduce have in common.
+#include <algorithm>
+
+#include "scheduler/rows/families.h"
+
+namespace nvf {
+
+Tiling reductionAxes(const Problem& problem, bool in_order) {
+  Tiling tiling{.rows = {.axes = problem.axesAmong(problem.graph.rows())},
+                .columns = {.axes = problem.axesAmong(problem.graph.columns)},
+                .rows_fastest = !problem.columnsAreFastest()};
+  // A column's partial results stay with one thread, so its place cannot shift from row to row.
+  const bool may_peel = !tiling.rows_fastest && !problem.graph.hasReductions(Level::Column) && !in_order;
+  problem.vectorize(tiling.rows_fastest ? tiling.rows : tiling.columns, may_peel);
+  return tiling;
+}
+
+int64_t stepsInFlight(const Problem& problem, const Tiling& tiling, int64_t bytes) {
+  return std::clamp<int64_t>(roundDownToPowerOfTwo(bytes / (problem.streamedBytes(tiling) * tiling.lanes())),
+                             1, 8);
+}
+
+void coverRow(Spread& columns, int64_t vectors, int64_t steps, int64_t most_threads) {
+  const int64_t fewest = ceilDiv(vectors, steps);
+  // Fewer than 8 threads would leave parts of each cache line to later steps. That is still better than
+  // giving each thread a single element.
+  const int64_t side_by_side = std::min<int64_t>(columns.lanes <= 2 ? 1 : 8, vectors);
+  const int64_t within_warp = roundUpToPowerOfTwo(std::max(fewest, side_by_side));
+  columns.threads =
+      std::min(fewest <= kWarpSize ? within_warp : ceilDiv(fewest, kWarpSize) * kWarpSize, most_threads);
+  columns.steps = std::min(steps, ceilDiv(vectors, columns.threads));
+}
+
+void fillBlock(Tiling& tiling, const Problem& problem, int64_t threads) {
+  tiling.rows.threads =
+      std::max<int64_t>(std::min(threads, problem.device.threads_per_block) / tiling.columns.threads, 1);
+}
+
+void limitRegisters(Tiling& tiling, const DeviceProperties& device, int64_t registers) {
+  const int64_t threads = device.registers_per_multiprocessor / registers;
+  tiling.blocks_per_multiprocessor =
+      std::clamp<int64_t>(std::min(threads, device.threads_per_multiprocessor) / tiling.threads(), 1, 16);
+}
+
+}  // namespace nvf

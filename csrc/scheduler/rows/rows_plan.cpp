@@ -1,0 +1,113 @@
+#include "scheduler/rows/rows_plan.h"
+
+#include "errors.h"
+#include "scheduler/elements/spaces.h"
+#include "scheduler/rows/families.h"
+#include "scheduler/rows/shared_memory.h"
+
+namespace nvf {
+namespace {
+
+// The first family that accepts, or the refusal of the last, which is the least picky.
+const Scheduler& pickFamily(const Problem& problem, bool alone) {
+  using Families = std::vector<const Scheduler*>;
+  const ElementGraph& graph = problem.graph;
+  const Families families =
+      graph.windows              ? Families{&kRagged}
+      : graph.reductions.empty() ? (alone ? Families{&kTranspose, &kPointWise} : Families{&kPointWise})
+      : graph.hasReductions(Level::Column) ? Families{&kInnerOuter}
+                                           : Families{&kReduction, &kInnerPersistent, &kOuterPersistent};
+  std::optional<std::string> refusal;
+  for (const Scheduler* family : families) {
+    refusal = family->refuse != nullptr ? family->refuse(problem) : std::nullopt;
+    if (!refusal) {
+      return *family;
+    }
+  }
+  throw Refusal{*refusal};
+}
+
+RowsPlan planSpaces(std::vector<ElementGraph> spaces, const DeviceProperties& device, SizeOracle& oracle) {
+  checkSpaces(spaces);
+  RowsPlan plan{{.spaces = std::move(spaces), .microseconds = kLaunchMicroseconds}};
+  for (const ElementGraph& graph : plan.spaces) {
+    const Problem problem(graph, device, oracle);
+    const Scheduler& family = pickFamily(problem, plan.spaces.size() == 1);
+    const Tiling& tiling = plan.tilings.emplace_back(family.choose(problem));
+    plan.scheduler = family.name;
+    plan.microseconds += estimateMicroseconds(problem, tiling);
+    plan.shared_bytes = SharedMemory(graph, tiling, false).bytes;
+    if (tiling.splitsRows()) {
+      plan.finishing = finishingTiling(problem, tiling.rows.axes, *tiling.columns.blocks);
+    } else if (graph.hasReductions(Level::Column) && !graph.windows) {
+      plan.finishing = finishingTiling(problem, tiling.columns.axes, *tiling.rows.blocks);
+    }
+  }
+  plan.microseconds += plan.finishing ? kLaunchMicroseconds : 0;
+  return plan;
+}
+
+std::vector<RowsPlan> planElementwise(const Region& region, const DeviceProperties& device,
+                                      SizeOracle& oracle) {
+  constexpr double kShortestWorthCutting = 4 * kLaunchMicroseconds;
+  std::vector<RowsPlan> plans;
+  plans.push_back(planSpaces(elementwiseSpaces(region), device, oracle));
+  if (plans[0].microseconds >= kShortestWorthCutting &&
+      std::ranges::any_of(region.exprs, &Expr::is<Overlay>)) {
+    try {
+      plans.push_back(planSpaces(elementwiseSpaces(region, true), device, oracle));
+    } catch (const Refusal&) {
+      return plans;
+    }
+  }
+  std::ranges::stable_sort(plans, {}, &Plan::microseconds);
+  return plans;
+}
+
+// One of each shape. Which of them gives the rows matters only where they differ.
+std::vector<const Expr*> distinctReductions(const Region& region) {
+  constexpr size_t kMostTried = 3;
+  std::vector<const Expr*> found;
+  for (const Expr* expr : region.exprs) {
+    const auto alike = [&](const Expr* other) {
+      return other->tensorInput()->shape() == expr->tensorInput()->shape() &&
+             other->as<Reduce>()->axes == expr->as<Reduce>()->axes;
+    };
+    if (expr->is<Reduce>() && found.size() < kMostTried && std::ranges::none_of(found, alike)) {
+      found.push_back(expr);
+    }
+  }
+  return found;
+}
+
+}  // namespace
+
+std::vector<RowsPlan> RowsPlan::candidates(const Region& region, const DeviceProperties& device,
+                                           SizeOracle& oracle) {
+  if (const auto windowed = std::ranges::find_if(region.exprs, &Expr::is<WindowReduce>);
+      windowed != region.exprs.end()) {
+    return {planSpaces({windowSpace(region, **windowed)}, device, oracle)};
+  }
+  if (std::ranges::none_of(region.exprs, &Expr::is<Reduce>)) {
+    return planElementwise(region, device, oracle);
+  }
+  std::optional<Refusal> refusal;
+  for (const Expr* reduction : distinctReductions(region)) {
+    try {
+      return {planSpaces({spaceOfRows(region, reduction->tensorInput(), reduction->as<Reduce>()->axes)},
+                         device, oracle)};
+    } catch (const Refusal& reason) {
+      refusal = refusal.value_or(reason);
+    }
+  }
+  throw Refusal{*refusal};
+}
+
+std::ostream& operator<<(std::ostream& out, const RowsPlan& plan) {
+  for (size_t i = 0; i < plan.spaces.size(); ++i) {
+    out << (i > 0 ? "\n" : "") << "space [" << join(plan.spaces[i].extents) << "]; " << plan.tilings[i];
+  }
+  return out;
+}
+
+}  // namespace nvf
