@@ -19,6 +19,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import zlib
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from unittest import mock
@@ -28,6 +29,8 @@ from torch.utils._pytree import tree_leaves
 
 ROOT = Path(__file__).resolve().parents[1]
 CASE_MODULES = [ROOT / "benchmarks" / f"{name}_cases.py" for name in ("kernel", "ragged", "row_sweep")]
+NUMBERED_NAME = re.compile(r"\b([a-z]+)\d+\b")
+PARAMETER = re.compile(r"    [\w *]+ [a-z]+\d+,")
 
 
 class PlannedError(Exception):
@@ -41,6 +44,18 @@ def describe(plan):
             fields = ("blocks", "threads", "blocks_per_cluster", "shared_bytes")
             yield "// " + ", ".join(f"{name} {getattr(launch.shape, name)}" for name in fields)
             yield from launch.text.splitlines()
+
+
+def without_order(lines):
+    """Names each constant after its definition and drops that, so that their order no longer shows."""
+    names = {}
+    for line in lines:
+        renamed = NUMBERED_NAME.sub(lambda name: names.get(name[0], name[1]), line)
+        if definition := re.fullmatch(r" *const (\w+) (\w+) = .*", line):
+            value = f"{definition[1]} {renamed.partition(' = ')[2]}"
+            names[definition[2]] = f"c{zlib.crc32(value.encode()):08x}"
+        elif not PARAMETER.fullmatch(line):
+            yield renamed
 
 
 def stand_in(traced):
@@ -128,7 +143,7 @@ def replay(tree, arguments):
             first_line = str(error).partition("\n")[0]
             lines.append(f"// Failed: {type(error).__name__}: {first_line}")
             print(f"{name} in {tree}: {lines[-1]}", file=sys.stderr)
-        results[name], lines[:] = lines[:], []
+        results[name], lines[:] = list(without_order(lines) if arguments.ignore_order else lines), []
     return results
 
 
@@ -188,6 +203,7 @@ def main():
     parser.add_argument("other", nargs="?", help="another, to compare it with")
     parser.add_argument("--cases", type=Path, action="append", default=[], help="one more file with CASES")
     parser.add_argument("--seeds", default="0:300", help="of the random programs")
+    parser.add_argument("--ignore-order", action="store_true", help="of definitions and parameters")
     parser.add_argument("-k", default="", help="regular expression on 'module/name' or 'random/seed'")
     arguments = parser.parse_args()
 
