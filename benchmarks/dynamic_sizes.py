@@ -18,8 +18,8 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import nvfuser_backend
-from nvfuser_backend._explain import report_of
-from nvfuser_backend._program import logging_steps
+from nvfuser_backend._explain.collect import report_of
+from nvfuser_backend._running.program import logging_steps
 
 
 class TransformerBlock(nn.Module):

@@ -13,9 +13,9 @@ import torch.nn.functional as F
 from torch.fx import Graph, GraphModule
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from nvfuser_backend._decompositions import decompositions
 from nvfuser_backend._options import resolve_options
-from nvfuser_backend._translator import translate
+from nvfuser_backend._tracing.decompositions import decompositions
+from nvfuser_backend._translation.translator import translate
 
 
 def chain(last, x, weight):
@@ -68,10 +68,8 @@ def seconds(work):
 
 def planning_seconds(graph, inputs):
     """A first call plans and runs, and a second only runs."""
-    options = resolve_options(None, {"strict": True})
-    program, translating = seconds(
-        lambda: translate(graph, "forward", "emulator", torch.device("cpu"), options)
-    )
+    options = resolve_options(None, {"target": "emulator", "strict": True})
+    program, translating = seconds(lambda: translate(graph, "forward", torch.device("cpu"), options))
     first, second = (seconds(lambda: program(list(inputs)))[1] for _ in range(2))
     return translating + first - second
 

@@ -18,7 +18,7 @@ PyTorch's OpInfo samples of every op, through the back end and against eager, on
 This page is generated:
 
 ```sh
-NVFUSER_TEST_OPINFO=all make test-python PYTEST_ARGS="tests/python/test_opinfo.py --junitxml ops.xml"
+NVFUSER_TEST_OPINFO=all make test-python PYTEST_ARGS="tests/python/programs/test_opinfo.py --junitxml ops.xml"
 .venv/bin/python scripts/op_table.py ops.xml "{where}"
 ```
 

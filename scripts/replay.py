@@ -125,7 +125,7 @@ def call_random_program(seed):
 
 def replay(tree, arguments):
     """The lines of each case, under the back end that is built in `tree`. It needs a process of its own."""
-    sys.path[:0] = map(str, [tree / "backend", ROOT / "benchmarks", ROOT / "tests/python"])
+    sys.path[:0] = map(str, [tree / "backend", ROOT / "benchmarks", ROOT / "tests/python/helpers"])
     calls, lines, results = {}, [], {}
     for path in CASE_MODULES + arguments.cases:
         sys.path.append(str(path.parent))

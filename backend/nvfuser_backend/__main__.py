@@ -8,10 +8,10 @@ from collections.abc import Callable
 
 import torch
 
-from ._explain import report_of
+from ._explain.collect import report_of
 from ._explain.text import size_in_words
 from ._extension import _C
-from ._program import logging_steps
+from ._running.program import logging_steps
 
 
 def _own_version() -> str:

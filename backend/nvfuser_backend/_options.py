@@ -2,17 +2,8 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from typing import Any
-
-_CHOICES: dict[str, tuple[str | bool, ...]] = {
-    "target": ("auto", "cuda", "emulator", "aten"),
-    "cuda_graphs": ("auto", True, False),
-    "fuse_resize_with_index": (True, False),
-    "fallback_random": (False, True),
-    "strict": (False, True),
-    "_tiny_device": (False, True),
-}
 
 _MODES: dict[str, dict[str, Any]] = {
     "default": {},
@@ -26,13 +17,18 @@ _BOOLEAN_WORDS = {"1": True, "true": True, "on": True, "0": False, "false": Fals
 
 @dataclass(frozen=True)
 class Options:
-    target: str
-    cuda_graphs: str | bool
-    fuse_resize_with_index: bool
-    fallback_random: bool
-    strict: bool
+    """Each lists its valid values, the default first. Once tensors are at hand, `target` is never "auto"."""
+
+    target: str = field(metadata={"valid": ("auto", "cuda", "emulator", "aten")})
+    cuda_graphs: str | bool = field(metadata={"valid": ("auto", True, False)})
+    fuse_resize_with_index: bool = field(metadata={"valid": (True, False)})
+    fallback_random: bool = field(metadata={"valid": (False, True)})
+    strict: bool = field(metadata={"valid": (False, True)})
     # For tests: the emulator describes a GPU so small that small tensors reach every schedule.
-    _tiny_device: bool
+    _tiny_device: bool = field(metadata={"valid": (False, True)})
+
+
+_CHOICES = {option.name: option.metadata["valid"] for option in fields(Options)}
 
 
 def _checked(name: str, value: object, given_as: str) -> Any:
@@ -58,9 +54,5 @@ def resolve_options(mode: str | None = None, options: Mapping[str, Any] | None =
         if name not in _CHOICES:
             valid = ", ".join(option for option in _CHOICES if not option.startswith("_"))
             raise ValueError(f"unknown option {name!r}; the valid options are {valid}")
-    return Options(
-        **{
-            name: _checked(name, given[name], f"the option {name}") if name in given else _default(name)
-            for name in _CHOICES
-        }
-    )
+    checked = {name: _checked(name, value, f"the option {name}") for name, value in given.items()}
+    return Options(**checked, **{name: _default(name) for name in _CHOICES if name not in given})

@@ -1,7 +1,5 @@
 import logging
 import os
-import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -14,7 +12,6 @@ torch.set_num_threads(1)  # The workers already fill the cores.
 # pytest listens to every logger that does not propagate, and torch prints each graph to this one's listeners.
 logging.getLogger("torch.__trace").handlers.clear()
 logging.getLogger("torch.__trace").propagate = True
-sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))  # Its workloads are tested too.
 
 
 @pytest.fixture(scope="session", autouse=True)

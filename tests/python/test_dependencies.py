@@ -1,7 +1,9 @@
-"""Includes point one way, and the compiler knows neither torch nor Python."""
+"""Includes and imports point one way, and the compiler knows neither torch nor Python."""
 
+import ast
 import collections
 import graphlib
+import importlib.util
 import re
 from pathlib import Path
 
@@ -80,3 +82,48 @@ def test_no_modules_include_each_other():
 )
 def test_a_wrong_include_would_be_found(path, header):
     assert complaint(path, f"#include {header}")
+
+
+PACKAGE = ROOT / "backend/nvfuser_backend"
+# Each may import those before it.
+PYTHON_LAYERS = [
+    *("_built_for", "_C", "_extension", "_options", "_interop", "_diagnostics", "_running", "_tracing"),
+    *("_translation", "_backend", "_explain", "_definition", "__init__", "__main__"),
+]
+
+
+def imported_layers(path, source):
+    package = ".".join(path.relative_to(PACKAGE.parent).parts[:-1])
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for alias in node.names:
+                name = alias.name
+                if isinstance(node, ast.ImportFrom):
+                    origin = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+                    name = f"{origin}.{name}"
+                top, layer, *_ = *name.split("."), "__init__"
+                if top == PACKAGE.name:
+                    yield layer if layer in PYTHON_LAYERS else "__init__"
+
+
+def later_imports(path, source):
+    own = PYTHON_LAYERS.index(Path(path.relative_to(PACKAGE).parts[0]).stem)
+    return [layer for layer in imported_layers(path, source) if PYTHON_LAYERS.index(layer) > own]
+
+
+def test_imports_point_one_way():
+    complaints = {path: later_imports(path, path.read_text()) for path in PACKAGE.rglob("*.py")}
+    assert {path: layers for path, layers in complaints.items() if layers} == {}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "from .._translation.translator import translate",
+        "from .. import _backend",
+        "from nvfuser_backend import explain",
+        "import nvfuser_backend._explain.text",
+    ],
+)
+def test_a_wrong_import_would_be_found(line):
+    assert later_imports(PACKAGE / "_tracing/trace.py", line)

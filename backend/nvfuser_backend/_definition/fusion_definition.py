@@ -1,17 +1,18 @@
 """Declares a fusion's inputs and outputs, and runs it."""
 
+import dataclasses
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 
+from .._diagnostics.reproducer import PRELUDE, Reproducer, strict_options
 from .._extension import _C
-from .._options import resolve_options
-from .._program import FusionStep, Program
-from .._reproducer import PRELUDE, Reproducer, strict_options
-from .._session import make_executor
-from .._targets import resolve_target
+from .._options import Options, resolve_options
+from .._running.program import FusionStep, Program
+from .._running.session import make_executor
+from .._running.targets import resolve_target
 from .jagged import add_outputs, assemble_outputs, build_jagged_input, execution_as_code, flatten_inputs
 from .operators import Operators, checked_tensor
 from .recording import Recording, Tensor
@@ -132,17 +133,17 @@ class FusionDefinition:
 
     def _build_program(self, device: torch.device, inputs: int) -> tuple[Program, list[int | None]]:
         target = resolve_target(self._options.target, device if device.type == "cuda" else None)
+        options = dataclasses.replace(self._options, target=target)
         replay = self._recording.build()
         ragged_dims, outputs = add_outputs(replay, self._recording.outputs)
-        executor = make_executor(replay.fusion, target, device, self._options, self._reproducer(target))
+        executor = make_executor(replay.fusion, device, options, self._reproducer(options))
         step = FusionStep(executor, list(range(inputs)), slice(inputs, inputs + outputs))
-        return Program(
-            [step], [None] * outputs, list(range(inputs, inputs + outputs)), "forward"
-        ), ragged_dims
+        program = Program([step], [None] * outputs, list(range(inputs, inputs + outputs)), "forward")
+        return program, ragged_dims
 
-    def _reproducer(self, target: str) -> Reproducer:
+    def _reproducer(self, options: Options) -> Reproducer:
         # The executor keeps the result, where Python could not see a cycle through `self`.
-        definition, steps = self._as_code(strict_options(self._options, target)), list(self._recording.inputs)
+        definition, steps = self._as_code(strict_options(options)), list(self._recording.inputs)
         return lambda flat: "\n".join([PRELUDE, definition, *execution_as_code(steps, flat), ""])
 
     def _as_code(self, options: Mapping[str, Any]) -> str:

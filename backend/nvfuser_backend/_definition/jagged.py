@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
+from .._diagnostics.reproducer import value_as_code
 from .._extension import _C
-from .._reproducer import value_as_code
 from .recording import Replay, Step, Tensor
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from .._aten_ops import to_scalar
-from .._data_types import data_type
 from .._extension import _C
+from .._interop.aten_ops import to_scalar
+from .._interop.data_types import data_type
 
 
 class Value:

@@ -11,10 +11,10 @@ import torch
 from torch._dynamo import convert_frame, eval_frame
 
 from .._backend import compile_graph
-from .._diagnostics import logger
+from .._diagnostics.messages import logger
 from .._extension import _C
 from .._options import resolve_options
-from .._program import LoggedStep, PythonStep, logging_steps
+from .._running.program import LoggedStep, PythonStep, logging_steps
 from .report import Report
 from .segments import Launch, Segment
 from .timing import StepTimes, time_segments

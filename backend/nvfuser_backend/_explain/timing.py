@@ -8,7 +8,7 @@ from torch.autograd import DeviceType
 from torch.autograd.profiler_util import FunctionEvent
 from torch.profiler import ProfilerActivity
 
-from .._program import LABEL_PREFIX
+from .._running.program import LABEL_PREFIX
 
 
 class StepTimes(NamedTuple):

@@ -1,7 +1,0 @@
-"""The ATen ops that have generated kernels, each as calls of the IR's builders."""
-
-# They register themselves.
-from . import elementwise, factories, indexing, movement, ragged, reductions, scans  # noqa: F401
-from .registry import Call, NotGeneratedError, converter_for
-
-__all__ = ["Call", "NotGeneratedError", "converter_for"]

@@ -1,0 +1,1 @@
+"""What the user is told: dumps, warnings, and scripts that reproduce a failure."""

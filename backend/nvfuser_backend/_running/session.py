@@ -1,0 +1,40 @@
+"""What all compiled functions of a process share: kernels, counters and the way to an executor."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .._diagnostics.messages import dump_runtime, report_failure
+from .._diagnostics.reproducer import Reproducer
+from .._extension import _C
+from .._options import Options
+
+SESSION = _C.Session()
+
+
+def stats() -> dict[str, int]:
+    """Counts of what the back end has done in this process."""
+    return SESSION.counters()
+
+
+def make_executor(
+    fusion: _C.Fusion,
+    device: torch.device,
+    options: Options,
+    reproducer: Reproducer,
+    stand_in: Callable[[list[Any]], list[Any]] | None = None,
+) -> _C.Executor:
+    return _C.Executor(
+        fusion,
+        SESSION,
+        dump_runtime,
+        lambda error, inputs, fatal: report_failure(error, reproducer(inputs), fatal),
+        stand_in,
+        target=_C.Target.__members__[options.target],
+        device=device,
+        strict=options.strict,
+        fuse_resize_with_index=options.fuse_resize_with_index,
+        tiny_device=options._tiny_device,
+        cuda_graphs=options.cuda_graphs if isinstance(options.cuda_graphs, bool) else None,
+    )

@@ -1,0 +1,57 @@
+"""What the rewrites share."""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.fx import Node, map_arg
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._pytree import tree_leaves
+
+from ..._interop.aten_ops import is_view
+
+# In a Dynamo node's `meta`: memory that its results share in eager, though their traced values do not.
+ALSO_STORED_IN = "nvfuser_also_stored_in"
+
+
+def is_view_node(node: Node) -> bool:
+    """Whether it shares the memory of its first operand. Picking one of an op's results does."""
+    return is_view(node.target) if isinstance(node.target, OpOverload) else node.target is operator.getitem
+
+
+def storages_of(node: Node) -> set[StorageWeakRef]:
+    """The memory of a Dynamo node's results."""
+    values = tree_leaves(node.meta.get("example_value"))
+    return set(node.meta.get(ALSO_STORED_IN, ())) | {
+        StorageWeakRef(x.untyped_storage())
+        for x in values
+        if isinstance(x, FakeTensor) and x.layout == torch.strided
+    }
+
+
+def arguments_of(call: Node, positional: Sequence[str]) -> dict[str, Any]:
+    return dict(zip(positional, call.args, strict=False), **call.kwargs)
+
+
+def redirect(
+    call: Node, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
+) -> None:
+    """With a new node, since a graph indexes its nodes by their targets."""
+    with call.graph.inserting_before(call):
+        replacement = call.graph.call_function(function, args, dict(kwargs))
+    call.replace_all_uses_with(replacement, propagate_meta=True)
+    call.graph.erase_node(call)
+
+
+def add_call(op: Any, first: Node, *rest: Any, **kwargs: Any) -> Node:
+    """The new node has the traced value that translation needs."""
+    values, keywords = map_arg(((first, *rest), kwargs), lambda x: x.meta["val"])
+    # The first operand of getitem is a list of tensors.
+    with tree_leaves(first.meta["val"])[0].fake_mode, torch._C._DisableAutocast():
+        value = op(*values, **keywords)
+    node = first.graph.call_function(op, (first, *rest), kwargs)
+    node.meta["val"] = value
+    return node

@@ -1,0 +1,258 @@
+"""Builds one fusion from consecutive nodes of an ATen graph."""
+
+import contextlib
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import sympy
+import torch
+from torch._ops import OpOverload
+from torch._prims_common import is_contiguous_or_false
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx.node import map_arg
+from torch.multiprocessing.reductions import StorageWeakRef
+
+from .._diagnostics.messages import report_failure
+from .._diagnostics.reproducer import script_for_nodes
+from .._extension import _C
+from .._interop.aten_ops import add_aten_op, flatten_results, is_collective, is_on_lists, is_view
+from .._interop.data_types import data_type
+from .._interop.source_lines import source_line
+from .._interop.symbols import Symbols, UnknownSizeError
+from .._options import Options
+from .._running.fallback import run_nodes
+from .._running.session import SESSION, make_executor
+from .._tracing.decompositions.refusals import eager_refuses
+from .._tracing.half_ops import is_in_half_op
+from .converters.registry import Call, NotGeneratedError, converter_for
+
+aten = torch.ops.aten
+_SIZE_QUERIES = (aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default)
+
+
+class NeedsPythonError(Exception):
+    """The node cannot be part of a fusion. The message says why."""
+
+
+def _fills_its_storage(value: torch.Tensor) -> bool:
+    return statically_known_true(value.untyped_storage().nbytes() == value.numel() * value.element_size())
+
+
+def _is_contiguous(value: object) -> bool:
+    return not isinstance(value, torch.Tensor) or is_contiguous_or_false(value)
+
+
+class FusionBuilder:
+    def __init__(
+        self, device: torch.device, options: Options, size_sources: dict[sympy.Expr, Node], sees_storage: bool
+    ) -> None:
+        """Kernels are generated for `device`. `sees_storage`: an op may reach past a tensor's elements."""
+        self._device, self._options, self._sees_storage = device, options, sees_storage
+        self._fusion = _C.Fusion()
+        self._symbols = Symbols(self._fusion, self._input_that_binds)
+        self._size_sources = size_sources
+        self._values: dict[Node, Any] = {}
+        self._inputs: dict[Node, _C.Val] = {}
+        self._importing: set[Node] = set()
+        self._updated: set[Node] = set()
+        self.nodes: list[Node] = []
+        self.has_effects = False
+
+    def add(self, node: Node) -> Node | None:
+        """Returns the input that the node updates, if it does."""
+        try:
+            updated = self._add_update(node) if node.target is aten.copy_.default else None
+            if updated is None:
+                self._values[node] = self._translate(node)
+        except UnknownSizeError:
+            raise NeedsPythonError("a size or a number in it depends on data") from None
+        self.nodes.append(node)
+        return updated
+
+    def computes(self, node: Node) -> bool:
+        """Otherwise the node's value is a constant of the trace."""
+        return isinstance(self._values[node], _C.Val)
+
+    def finish(self, outputs: list[Node]) -> tuple[_C.Executor, list[Node]]:
+        """Returns the executor, and the nodes that it takes."""
+        for node in outputs:
+            self._fusion.add_output(self._values[node])
+        for value in self._inputs.values():
+            self._fusion.add_input(value)
+        nodes, inputs, options = self.nodes, list(self._inputs), self._options
+
+        def reproducer(values: Sequence[Any]) -> str:
+            return script_for_nodes(nodes, outputs, dict(zip(inputs, values, strict=True)), options)
+
+        stand_in = functools.partial(run_nodes, nodes, inputs, outputs)
+        return make_executor(self._fusion, self._device, self._options, reproducer, stand_in), inputs
+
+    def _input_that_binds(self, expr: sympy.Expr) -> Callable[[], object] | None:
+        source = self._size_sources.get(expr)
+        return None if source is None else lambda: self._import(source)
+
+    def _import(self, node: Node) -> None:
+        if node in self._inputs or node in self._importing:
+            return
+        self._importing.add(node)
+        try:
+            value = node.meta.get("val")
+            if isinstance(value, torch.Tensor):
+                self._inputs[node] = self._make_tensor(value)
+            elif isinstance(value, torch.SymInt):
+                self._inputs[node] = self._fusion.integer(self._symbols.convert(value))
+            elif isinstance(value, torch.SymFloat):
+                self._inputs[node] = self._fusion.runtime_real()
+            else:
+                raise NeedsPythonError(f"it takes a {type(value).__name__}")
+        finally:
+            self._importing.remove(node)
+
+    def _value_of(self, node: Node) -> Any:
+        if node in self._values:
+            return self._values[node]
+        traced = node.meta.get("val")
+        if isinstance(traced, torch.SymInt):
+            return self._fusion.integer(self._symbols.convert(traced))
+        if isinstance(traced, int | float):
+            return traced
+        self._import(node)
+        return self._inputs[node]
+
+    def _is_host_scalar(self, value: torch.Tensor) -> bool:
+        return self._device.type != "cpu" and value.is_cpu and value.ndim == 0
+
+    def _data_type(self, value: torch.Tensor) -> _C.DataType:
+        usable = self._options.target != "aten" and (
+            value.device == self._device or self._is_host_scalar(value)
+        )
+        return data_type(value.dtype) if usable else _C.DataType.opaque
+
+    def _make_tensor(self, value: torch.Tensor) -> _C.TensorView:
+        if value.layout != torch.strided or value.is_nested:
+            raise NeedsPythonError(f"it involves a {value.layout} tensor")
+        tensor = self._fusion.make_tensor(self._data_type(value), self._symbols.convert_all(value.shape))
+        tensor.on_host = self._is_host_scalar(value)
+        self._declare_strides(tensor, value)
+        return tensor
+
+    def _declare_strides(self, tensor: _C.TensorView, value: torch.Tensor) -> None:
+        # A strided input's pitch can be a symbol of its own, which planning reads off the real tensor.
+        with contextlib.suppress(UnknownSizeError):
+            tensor.strides = self._symbols.convert_all(value.stride())
+
+    def _translate(self, node: Node) -> Any:
+        traced = node.meta.get("val")
+        if node.target is operator.getitem:
+            whole, position = node.args
+            assert isinstance(whole, Node) and isinstance(position, int)
+            return self._values[whole][position]
+        op = node.target
+        if isinstance(traced, torch.SymInt | int) and (op in _SIZE_QUERIES or not isinstance(op, OpOverload)):
+            return self._fusion.integer(self._symbols.convert(traced))
+        if not isinstance(op, OpOverload):
+            raise NeedsPythonError("it is not a dispatcher op")
+        if op._schema.is_mutable:
+            raise NeedsPythonError("it changes its arguments")
+        if "val" not in node.meta and op._schema.returns:
+            raise NeedsPythonError("its result was not traced")
+        if is_collective(op) and not all(map(_is_contiguous, flatten_results(traced))):
+            # The real result is contiguous, and a fusion would restride it before it has arrived.
+            raise NeedsPythonError("its traced strides cannot be trusted")
+
+        args, kwargs = map_arg((node.args, node.kwargs), self._value_of)
+        self._fusion.set_origin(op._opname, source_line(node), is_in_half_op(node), is_on_lists(op))
+        try:
+            return self._generate(node, op, args, kwargs)
+        except NotGeneratedError as refusal:
+            reason = str(refusal)
+        except (_C.UserError, _C.InternalError) as error:
+            # Tracing has accepted this op, so the fault is ours.
+            SESSION.count_failure()
+            script = script_for_nodes([node], [node], {}, self._options)
+            report_failure(f"{op}: {error}", script, self._options.strict)
+            reason = f"the compiler failed: {error}"
+        return self._add_aten_op(node, op, args, kwargs, reason)
+
+    def _generate(self, node: Node, op: OpOverload, args: Any, kwargs: Any) -> Any:
+        if self._options.target == "aten":
+            raise NotGeneratedError("the target is aten")
+        convert = converter_for(op, self._options)
+        traced = node.meta.get("val")
+        results = flatten_results(traced)
+        if any(self._is_host_scalar(value) for value in results):
+            raise NotGeneratedError("it computes a scalar on the host")
+        for value in (*results, *(x.meta.get("val") for x in node.all_input_nodes)):
+            if isinstance(value, torch.Tensor) and self._data_type(value) == _C.DataType.opaque:
+                kind = value.dtype if value.device == self._device else value.device
+                raise NotGeneratedError(f"kernels do not handle tensors of {kind}")
+        if self._sees_storage and not is_view(op) and not all(map(_fills_its_storage, results)):
+            raise NotGeneratedError("as_strided may read its storage beyond its elements")
+        if eager_refuses(op, *map_arg((node.args, node.kwargs), lambda x: x.meta.get("val"))):
+            raise NotGeneratedError("eager's CPU kernel refuses its arguments")
+
+        calls = [
+            Call(self._fusion, data_type(x.dtype), self._symbols.convert_all(x.shape), x.is_cpu)
+            for x in results
+        ]
+        built = flatten_results(convert(calls, *args, **kwargs))
+        finished = [self._as_traced(op, *each) for each in zip(built, calls, results, strict=True)]
+        return finished if isinstance(traced, list | tuple) else finished[0]
+
+    def _as_traced(
+        self, op: OpOverload, tensor: _C.TensorView, call: Call, traced: torch.Tensor
+    ) -> _C.TensorView:
+        if tensor.dtype != call.dtype:
+            raise _C.InternalError(f"{op} was traced to give {traced.dtype}, but its IR gives {tensor.dtype}")
+        if tensor.strides is not None and not is_view(op):
+            tensor = _C.copy(tensor, None)  # It changed nothing, but its result is a tensor of its own.
+        if tensor.strides is None:
+            self._declare_strides(tensor, traced)
+        if tensor.shape != call.shape:  # Equal, but the trace knows a simpler form.
+            tensor = _C.reshape(tensor, call.shape)
+            self._declare_strides(tensor, traced)
+        return tensor
+
+    def _add_aten_op(self, node: Node, op: OpOverload, args: Any, kwargs: Any, reason: str) -> Any:
+        def result_for(traced: Any) -> Any:
+            if isinstance(traced, list | tuple):
+                return [result_for(item) for item in traced]
+            if isinstance(traced, torch.Tensor):
+                return self._make_tensor(traced)
+            if isinstance(traced, torch.SymInt):
+                return self._fusion.integer(self._symbols.convert(traced))
+            if traced is not None and op.namespace != "aten":
+                raise NeedsPythonError("it returns something other than tensors")
+            if isinstance(traced, torch.SymFloat | torch.SymBool):
+                raise UnknownSizeError
+            return traced
+
+        results = result_for(node.meta.get("val"))
+        if results is not None and not any(isinstance(x, _C.TensorView) for x in flatten_results(results)):
+            raise NeedsPythonError("it returns no tensor")
+        self.has_effects |= add_aten_op(self._fusion, op, args, kwargs, results, reason, node.is_impure())
+        return results
+
+    def _add_update(self, node: Node) -> Node:
+        target, source = node.args[:2]
+        if not isinstance(target, Node) or not isinstance(source, Node) or target.op != "placeholder":
+            raise NeedsPythonError("it changes a tensor that is not an input")
+        value, tensor = self._value_of(source), self._value_of(target)
+        old, new = target.meta["val"], source.meta["val"]
+        if (old.device, old.dtype, tensor.shape) != (new.device, new.dtype, value.shape):
+            raise NeedsPythonError("it converts while it copies")
+        storage = StorageWeakRef(old.untyped_storage())
+        others = (x.meta["val"] for x in self._inputs if x is not target)
+        if target in self._updated or any(
+            isinstance(x, torch.Tensor) and StorageWeakRef(x.untyped_storage()) == storage for x in others
+        ):
+            raise NeedsPythonError("another input shares the memory that it changes")
+        self._fusion.set_origin("copy_", source_line(node))
+        self._fusion.add_update(tensor, value)
+        self._values[node] = self._values[target] = value
+        self._updated.add(target)
+        self.has_effects = True
+        return target

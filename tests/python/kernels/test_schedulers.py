@@ -1,0 +1,124 @@
+"""Each family of kernels, in each of its forms. On a GPU, these are what compute-sanitizer runs."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import nvfuser_backend
+from nvfuser_backend._extension import _C
+from ragged_cases import on_nested
+from support import DEVICE, TINY, check, compiled, kernels, randint, randn, reporting
+
+ON_GPU = DEVICE == "cuda"
+# The emulator describes a tiny GPU, on which rows a sixteenth as long reach the same schedules.
+SCALE, OPTIONS = (16, None) if ON_GPU else (1, TINY)
+MANY_ROWS = 140 if ON_GPU else 3
+# Sums of thousands of terms, in another order than eager's.
+SUMS = {"atol": 1e-3, "rtol": 1e-4}
+
+
+def scheduled(program, *args, kernels_are, **tolerances):
+    """Checks the program and that NVRTC takes its kernels, and returns its kernels' parameters and text."""
+    with nvfuser_backend._running.program.logging_steps() as log:
+        check(program, *args, kernels_are=kernels_are, options=OPTIONS, **tolerances)
+    segments = [segment for entry in log for segment in entry.step.segments() if segment.launches]
+    for launch in (launch for segment in segments for launch in segment.launches if torch.version.cuda):
+        for architecture in (90, 100) if launch.shape.blocks_per_cluster > 1 else (80, 90, 100):
+            assert _C.compile_for_architecture(launch.kernel, launch.text, architecture).registers > 0
+    return "\n".join(s.parameters + "\n".join(launch.text for launch in s.launches) for s in segments)
+
+
+@pytest.mark.parametrize(
+    ("length", "held"),
+    [
+        (7, "held in registers"),
+        (601, "peeled; held in registers"),
+        (3000 * SCALE + 1, "peeled, one cluster; held in shared memory"),
+        (3000 * SCALE, "one cluster; held in shared memory"),
+    ],
+)
+def test_rows_are_read_once(length, held):
+    x = randn(MANY_ROWS, length)
+    assert held in scheduled(lambda x: x.softmax(-1), x, kernels_are=["InnerPersistent"])
+
+
+def test_rows_too_long_for_a_cluster_are_read_twice():
+    x = randn(MANY_ROWS, 900_000 if ON_GPU else 14_000)
+    assert "held" not in scheduled(lambda x: x.softmax(-1), x, kernels_are=["InnerPersistent"]).split("\n")[0]
+
+
+@pytest.mark.parametrize("dims", [(0,), (1,), (0, 1)])
+def test_few_results_are_split_across_blocks(dims):
+    x = randn(*((9000 * SCALE, 8) if dims == (0,) else (2, 30001 * SCALE)))
+    assert "_finish" in scheduled(lambda x: torch.var_mean(x, dims), x, kernels_are=["Reduction"])
+
+
+def test_argmax_takes_the_first_of_equals_across_blocks():
+    x = randint(50, 2, 30000 * SCALE).float()
+    assert "_finish" in scheduled(lambda x: x.max(-1), x, kernels_are=["Reduction"])
+
+
+@pytest.mark.parametrize("width", [96, 101, 504 * SCALE * (2 if ON_GPU else 1)])
+def test_a_norms_backward_reads_once(width):
+    args = [x.requires_grad_() for x in (randn(50 * SCALE, width), randn(width), randn(width))]
+    check(
+        lambda x, w, b: F.layer_norm(x, (width,), w, b),
+        *args,
+        kernels_are=["InnerPersistent", "InnerOuter"],
+        options=OPTIONS,
+        **SUMS,
+    )
+
+
+def test_batch_norm_relu_saves_no_mask():
+    def program(x, w, b):
+        return F.batch_norm(x, None, None, w, b, training=True).relu()
+
+    args = [x.requires_grad_() for x in (randn(8, 6, 16, 4 * SCALE), randn(6), randn(6))]
+    assert "bool*" not in scheduled(program, *args, kernels_are=["OuterPersistent"] * 2, **SUMS)
+
+
+def test_softmax_over_an_outer_axis():
+    assert "fastest" in scheduled(lambda x: x.softmax(0), randn(12, 72), kernels_are=["OuterPersistent"])
+
+
+def test_transposes_go_through_tiles():
+    assert "tile" in scheduled(
+        lambda x, y: x + y.t(), randn(70, 100), randn(100, 70), kernels_are=["Transpose"]
+    )
+
+
+@pytest.mark.parametrize("length", [40, 1001])
+def test_reductions_turn_transposed_operands_in_tiles(length):
+    x, y = randn(44, length), randn(length, 44)
+    assert "tile" in scheduled(lambda x, y: (x * y.t()).sum(1), x, y, kernels_are=["Reduction"], **SUMS)
+
+
+def test_short_runs_between_kept_axes_are_reduced_last():
+    x = randn(3, 80, 4, 6)
+    text = scheduled(lambda x: torch.var_mean(x, (1, 3)), x, kernels_are=["Reduction", "Reduction"])
+    assert "4 lanes" in text.split("fastest")[0]
+
+
+def test_each_wide_piece_of_a_cat_computes_only_its_own_source():
+    def program(x, y):
+        return F.pad(torch.cat((x.sin().cos(), y.tanh().erf()), -1), (3, 0))
+
+    rows = 8192 if ON_GPU else 8
+    text = scheduled(program, randn(rows, 1100).half(), randn(rows, 600).half(), kernels_are=["PointWise"])
+    assert text.count("space [") == 3
+
+
+@pytest.mark.parametrize(
+    "program", [lambda x: x.softmax(1), lambda x: F.layer_norm(x, (64,)).sum(1)], ids=["softmax", "norm"]
+)
+def test_ragged_windows(program):
+    args = randn(1009, 64), torch.tensor([0, 3, 1003, 1004, 1009], device=DEVICE)
+    with reporting() as report:
+        result = on_nested(compiled(program))(*args)
+    torch.testing.assert_close(result, on_nested(program)(*args), **SUMS)
+    assert "Ragged" in kernels(report)
+
+
+def test_scan():
+    check(lambda x: x.cumsum(1), randint(9, 5, 1500 * SCALE), kernels_are=["Scan"], options=OPTIONS)
