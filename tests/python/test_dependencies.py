@@ -33,7 +33,12 @@ def complaint(path, line):
         return None
     bracket, header = match.groups()
     if path.startswith("csrc/device/"):
-        return None if bracket == '"' and "/" not in header else "the device library depends on nothing"
+        is_own = bracket == '"' and (ROOT / "csrc/device" / header).exists()
+        return None if is_own else "the device library depends on nothing"
+    if "/elements/" in path and re.match(r"(scheduler|codegen)/(?!elements/)\w+/", header):
+        return "element graphs know no kind of kernel"
+    if path.startswith("csrc/segmenter/") and re.match(r"scheduler/(?!elements/)\w+/", header):
+        return "the segmenter knows no kind of kernel"
     if bracket == "<":
         folder = next((folder for kind, folder in OUTSIDE.items() if re.match(kind, header)), "")
         return None if path.startswith(folder) else f"only {folder} may include it"
@@ -75,7 +80,9 @@ def test_no_modules_include_each_other():
         ("csrc/ir/nodes.h", '"ops/alias.h"'),
         ("csrc/jit/launch.h", "<ATen/ATen.h>"),
         ("csrc/jit/launch.h", '"torch_integration/session.h"'),
-        ("csrc/device/types.cuh", "<cstdint>"),
+        ("csrc/device/core/types.cuh", "<cstdint>"),
+        ("csrc/codegen/elements/indexer.h", '"scheduler/rows/tiling.h"'),
+        ("csrc/segmenter/partition.h", '"scheduler/rows/tiling.h"'),
         ("torch_integration/runtime.h", "<pybind11/stl.h>"),
         ("torch_integration/runtime.h", "<c10/cuda/CUDAStream.h>"),
     ],
