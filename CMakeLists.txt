@@ -52,10 +52,16 @@ if(NVF_WITH_TORCH)
     COMMAND ${CMAKE_COMMAND} -E copy ${PROJECT_BINARY_DIR}/_built_for.py ${NVF_EXTENSION_DIR})
   set_property(TARGET _C APPEND PROPERTY LINK_DEPENDS ${PROJECT_BINARY_DIR}/_built_for.py)
   target_precompile_headers(_C REUSE_FROM nvfuser_torch)
-  set_target_properties(_C PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${NVF_EXTENSION_DIR})
+  # As one unit, since each file would spend most of its time on the same templates of pybind11.
+  set_target_properties(_C PROPERTIES
+    UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 LIBRARY_OUTPUT_DIRECTORY ${NVF_EXTENSION_DIR})
 
   add_executable(rms_norm EXCLUDE_FROM_ALL examples/rms_norm.cpp)
   target_link_libraries(rms_norm PRIVATE nvfuser_torch)
+  # With the library's -fPIC in place of -fPIE, its precompiled header fits.
+  set_target_properties(rms_norm PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+  target_compile_options(rms_norm PRIVATE -fPIC)
+  target_precompile_headers(rms_norm REUSE_FROM nvfuser_torch)
 endif()
 
 if(NVF_BUILD_TESTS)

@@ -21,8 +21,6 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 # A build against a CUDA torch leaves this file out.
 WITHOUT_CUDA = ROOT / "torch_integration/cuda/without_cuda.cpp"
-# clang-tidy refuses to run with no check at all.
-PARSE_ONLY = "--checks=-*,misc-unused-alias-decls"
 COMPILE_ERROR = re.compile(r"^(.+?):\d+:\d+: error: .*\[clang-diagnostic-error\]$", re.MULTILINE)
 
 
@@ -38,47 +36,56 @@ def preprocessor_flags(command: str) -> list[str]:
     return [word for word in words if word.startswith(("-D", "-I", "-isystem", "-std="))]
 
 
+def sources_in(file: Path) -> list[Path]:
+    """The build, too, compiles some files as one."""
+    if file.parent.name != "Unity":
+        return [file]
+    return [Path(name).resolve() for name in re.findall(r'#include "(.*)"', file.read_text())]
+
+
+def unit_name(file: Path) -> Path:
+    """A clash of names costs a second run of its unit, so where headers are cheap, units are small."""
+    path = file.relative_to(ROOT)
+    return path.parent if path.parts[0] == "csrc" else Path(path.parts[0])
+
+
 def read_units(build: Path) -> list[Unit]:
-    """One unit for each top-level folder, with the flags of all its files."""
-    units: dict[str, Unit] = defaultdict(Unit)
+    """Each has the flags of all its files. Those with most, which are the slowest, come first."""
+    units: dict[Path, Unit] = defaultdict(Unit)
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        file = Path(entry["file"]).resolve()
-        if not file.is_relative_to(build):
-            unit = units[file.relative_to(ROOT).parts[0]]
+        for file in sources_in(Path(entry["file"]).resolve()):
+            if file.is_relative_to(build):
+                continue
+            unit = units[unit_name(file)]
             unit.files.append(file)
             unit.flags += [flag for flag in preprocessor_flags(entry["command"]) if flag not in unit.flags]
-    if (unit := units.get("torch_integration")) and WITHOUT_CUDA not in unit.files:
-        unit.files.append(WITHOUT_CUDA)
-    return list(units.values())
+    if (unit := units.get(unit_name(WITHOUT_CUDA))) and WITHOUT_CUDA not in unit.files:
+        units[WITHOUT_CUDA] = replace(unit, files=[WITHOUT_CUDA])  # It defines what with_cuda.cpp does.
+    return sorted(units.values(), key=lambda unit: (len(unit.flags), len(unit.files)), reverse=True)
 
 
-def run(binary: str, unit: Unit, *options: str) -> subprocess.CompletedProcess[str]:
+def run(binary: str, unit: Unit) -> subprocess.CompletedProcess[str]:
     with tempfile.NamedTemporaryFile("w", suffix=".cpp") as source:
         source.writelines(
             f'#include "{file}"  // NOLINT(bugprone-suspicious-include)\n' for file in unit.files
         )
         source.flush()
-        command = [binary, "--quiet", f"--config-file={ROOT / '.clang-tidy'}", *options, source.name]
+        command = [binary, "--quiet", f"--config-file={ROOT / '.clang-tidy'}", source.name]
         return subprocess.run(
             [*command, "--", *unit.flags, "-ferror-limit=0"], capture_output=True, text=True
         )
 
 
-def split_clashes(binary: str, unit: Unit) -> list[Unit]:
-    """Units that each compile. A file that fails even alone ends up alone, to be reported."""
-    if len(unit.files) == 1:
-        return [unit]
-    blamed = {Path(name) for name in COMPILE_ERROR.findall(run(binary, unit, PARSE_ONLY).stdout)}
-    if not blamed:
-        return [unit]
-    moved = [file for file in unit.files[1:] if file in blamed] or unit.files[len(unit.files) // 2 :]
-    kept = [file for file in unit.files if file not in moved]
-    return [part for files in (kept, moved) for part in split_clashes(binary, replace(unit, files=files))]
-
-
 def is_clean(binary: str, unit: Unit) -> bool:
+    """A unit that does not compile is split. A file that fails even alone ends up alone, and is reported."""
     begin = time.monotonic()
     result = run(binary, unit)
+    blamed = {Path(name) for name in COMPILE_ERROR.findall(result.stdout)}
+    if blamed and len(unit.files) > 1:
+        moved = [file for file in unit.files[1:] if file in blamed] or unit.files[len(unit.files) // 2 :]
+        kept = [file for file in unit.files if file not in moved]
+        verdicts = [is_clean(binary, replace(unit, files=files)) for files in (kept, moved)]
+        return all(verdicts)
     first, seconds = unit.files[0].relative_to(ROOT), time.monotonic() - begin
     findings = result.stdout + result.stderr if result.returncode else ""
     print(f"{findings}clang-tidy: {first} and {len(unit.files) - 1} more, {seconds:.0f} s", flush=True)
@@ -101,10 +108,7 @@ def main() -> None:
     if not chosen:
         sys.exit("clang-tidy: no file matches")
     with ThreadPoolExecutor(args.jobs) as pool:
-        units = [
-            part for parts in pool.map(lambda u: split_clashes(args.binary, u), chosen) for part in parts
-        ]
-        clean = list(pool.map(lambda unit: is_clean(args.binary, unit), units))
+        clean = list(pool.map(lambda unit: is_clean(args.binary, unit), chosen))
     sys.exit(not all(clean))
 
 
