@@ -17,7 +17,8 @@ require = scripts/require_tools.sh
 cpp_files = $(shell find csrc torch_integration tests examples -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
 run_ctest = cd $(1) && ctest --parallel $(JOBS) --output-on-failure --no-tests=error --progress
 
-.PHONY: build demo test test-cpp test-python test-sanitize lint lint-cpp lint-python format clean configure
+.PHONY: build demo test test-cpp test-python test-long test-sanitize lint lint-cpp lint-python format clean \
+  configure lint-tools packages without-torch
 .NOTPARALLEL:
 
 build: configure backend/nvfuser_backend.egg-info/entry_points.txt
@@ -39,6 +40,10 @@ test-python: build
 	@$(prepare_venv) test
 	$(python) -m pytest --numprocesses $(JOBS) --maxprocesses 8 --dist worksteal $(PYTEST_ARGS)
 
+test-long:
+	NVFUSER_TEST_SEEDS=0:500,aliased:0:100,chain:0:20 NVFUSER_TEST_COMBINATIONS=0:60 NVFUSER_TEST_OPINFO=all \
+	  $(MAKE) --no-print-directory test
+
 test-sanitize:
 	@$(require) compiler cmake googletest
 	@scripts/configure.sh $(BUILD)/sanitize -DNVF_WITH_TORCH=OFF -DNVF_SANITIZE=ON $(CMAKE_ARGS)
@@ -54,11 +59,13 @@ lint-python:
 	$(python) -m mypy
 
 # clang-tidy reads the build's compile commands and generated headers.
-lint-cpp:
-	@$(require) googletest clang-format $(CLANG_TIDY)
+lint-cpp: lint-tools
 	@clang-format --dry-run --Werror $(cpp_files)
 	@$(MAKE) --no-print-directory build
 	$(python) scripts/clang_tidy.py --binary $(CLANG_TIDY) --jobs $(JOBS) $(BUILD)
+
+lint-tools:
+	@$(require) googletest clang-format $(CLANG_TIDY)
 
 format:
 	@$(require) clang-format
@@ -70,6 +77,15 @@ format:
 clean:
 	rm -rf $(BUILD) dist backend/*.egg-info backend/nvfuser_backend/*.so backend/nvfuser_backend/_built_for.py \
 	  .mypy_cache .pytest_cache .ruff_cache
+
+# The two halves of a first `make test lint` that can run side by side.
+packages:
+	@$(prepare_venv) build test lint
+
+without-torch:
+	@$(require) compiler cmake googletest
+	@scripts/configure.sh $(BUILD) -DNVF_WITH_TORCH=OFF -DNVF_BUILD_TESTS=ON $(CMAKE_ARGS)
+	cmake --build $(BUILD) --parallel $(JOBS) --target nvfuser_tests
 
 configure:
 	@$(require) compiler cmake

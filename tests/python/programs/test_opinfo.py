@@ -23,7 +23,7 @@ _GENERATED_OPS = """
     nn.functional.layer_norm pow remainder roll var_mean where
 """
 _REWRITTEN_IN_DYNAMOS_GRAPH = ("nn.functional.interpolate",)
-_SAMPLED_CASES = 30
+_SAMPLED_CASES = 10
 _DTYPES = (torch.float32, torch.bfloat16, torch.int64)
 _SAMPLES_PER_GRAPH = 8
 _MOST_ELEMENTS = 10_000
