@@ -9,7 +9,7 @@
 #include <unordered_set>
 
 #include "errors.h"
-#include "jit/query_device.h"
+#include "jit/cuda_driver.h"
 #include "torch_integration/expr_eval.h"
 #include "torch_integration/recordable.h"
 

@@ -1,6 +1,8 @@
 // What lowering makes of a kernel plan: CUDA text, and how to call it.
 #pragma once
 
+#include <algorithm>
+#include <bit>
 #include <string>
 #include <vector>
 
@@ -49,6 +51,10 @@ struct MagicDivisor {
   uint32_t multiplier;
   uint32_t shift;
 };
-MagicDivisor magicDivisor(int64_t divisor);
+inline MagicDivisor magicDivisor(int64_t divisor) {
+  const auto d = static_cast<uint64_t>(std::max<int64_t>(divisor, 1));
+  const auto shift = static_cast<uint32_t>(std::bit_width(d - 1));
+  return {static_cast<uint32_t>((((uint64_t{1} << shift) - d) << 32U) / d + 1), shift};
+}
 
 }  // namespace nvf

@@ -131,8 +131,7 @@ void Fusion::require(const Sym& value, Range range, const std::string& complaint
   const auto same = [&](const Requirement& other) {
     return other.value == value && other.range.min == range.min && other.range.max == range.max;
   };
-  // The indices of a schedule are not the user's to get wrong.
-  if (!proved && !value.hasIndex() && std::ranges::none_of(requirements_, same)) {
+  if (!proved && std::ranges::none_of(requirements_, same)) {
     requirements_.push_back({value, range, complaint});
   }
 }

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "errors.h"
+#include "scheduler/device_properties.h"
 
 namespace nvf {
 
@@ -93,5 +94,9 @@ struct CudaDriver {
                           void** arguments, void** extra) = nullptr;
   Result (*launch_kernel_ex)(const LaunchConfig*, Function, void** arguments, void** extra) = nullptr;
 };
+
+// Asks the driver. Throws UserError if there is no driver, or no such device.
+DeviceProperties queryDevice(int index);
+DeviceProperties queryDevice(const CudaDriver& driver, int index);
 
 }  // namespace nvf

@@ -1,8 +1,7 @@
-#include "jit/cuda_toolchain.h"
-
 #include "jit/compile_to_cubin.h"
 #include "jit/cuda_kernel.h"
 #include "jit/nvrtc_library.h"
+#include "jit/toolchain.h"
 
 namespace nvf {
 namespace {

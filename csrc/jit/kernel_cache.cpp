@@ -6,10 +6,9 @@
 #include <unordered_map>
 
 #include "errors.h"
-#include "jit/cuda_toolchain.h"
 #include "jit/disk_cache.h"
-#include "jit/emulator/emulator_toolchain.h"
 #include "jit/parallel_for.h"
+#include "jit/toolchain.h"
 
 namespace nvf {
 namespace {

@@ -1,4 +1,4 @@
-#include "jit/query_device.h"
+#include "jit/cuda_driver.h"
 
 #include <map>
 #include <mutex>

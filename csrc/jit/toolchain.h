@@ -5,6 +5,7 @@
 #include <string>
 
 #include "jit/launch.h"
+#include "scheduler/device_properties.h"
 
 namespace nvf {
 
@@ -22,5 +23,10 @@ class Toolchain {
   virtual std::shared_ptr<const LoadedKernel> load(const std::string& name,
                                                    const std::string& binary) const = 0;
 };
+
+// NVRTC compiles, and the driver loads.
+std::unique_ptr<Toolchain> makeCudaToolchain(int device_index, const DeviceProperties& properties);
+// The host's C++ compiler ($CXX, or c++) compiles, and the dynamic linker loads.
+std::unique_ptr<Toolchain> makeEmulatorToolchain(const DeviceProperties& properties);
 
 }  // namespace nvf

@@ -5,7 +5,7 @@
 #include "ops/alias.h"
 #include "ops/arithmetic.h"
 #include "ops/factories.h"
-#include "ops/scans.h"
+#include "ops/reductions.h"
 
 namespace nvf {
 namespace {

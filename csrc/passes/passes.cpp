@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/rewriter.h"
+
 namespace nvf {
 namespace {
 
@@ -11,6 +13,17 @@ bool touchesEmptyTensor(const Expr* expr) {
 }
 
 }  // namespace
+
+std::unique_ptr<Fusion> concretize(const Fusion& fusion, SizeOracle& oracle) {
+  Rewriter rewriter(fusion, [&](const IterDomain& axis) -> Sym {
+    if (!oracle.atLeast(axis.extent(), 1)) {
+      return 0;
+    }
+    return axis.type() == IterType::Symbolic && !oracle.atLeast(axis.extent(), 2) ? 1 : axis.extent();
+  });
+  rewriter.forEachExpr([&](const Expr& expr) { rewriter.copy(expr, rewriter.mappedInputs(expr)); });
+  return rewriter.finish();
+}
 
 std::unique_ptr<Fusion> simplify(const Fusion& fusion, SizeOracle& oracle) {
   std::unique_ptr<Fusion> result = concretize(fusion, oracle);

@@ -1,4 +1,4 @@
-// The rewrites between a fusion as it was built and one that can be segmented. Each has its own file.
+// The rewrites between a fusion as it was built and one that can be segmented.
 #pragma once
 
 #include <memory>

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "errors.h"
-#include "scheduler/elements/races.h"
 
 namespace nvf {
 namespace {

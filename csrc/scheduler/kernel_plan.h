@@ -15,7 +15,7 @@ using OneOf = std::variant<Kinds...>;
 using KernelPlan = OneOf<ScanPlan, RowsPlan>;
 
 inline const Plan& summaryOf(const KernelPlan& plan) {
-  return std::visit([](const Plan& common) -> const Plan& { return common; }, plan);
+  return *std::visit([](const Plan& common) { return &common; }, plan);
 }
 
 struct SchedulerOptions {

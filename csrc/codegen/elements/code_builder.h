@@ -8,9 +8,25 @@
 #include <unordered_map>
 #include <vector>
 
-#include "codegen/elements/kernel_ir.h"
-
 namespace nvf {
+
+struct Statement {
+  enum class Kind {
+    Line,
+    Group,  // A scope of the emitter's that needs no braces.
+    If,
+    Loop,
+    Function,
+  };
+  static constexpr int kUnrollFully = 0;
+
+  Kind kind = Kind::Group;
+  std::string text;  // The line, the condition, or the head of the loop or function.
+  int unroll = kUnrollFully;
+  std::vector<Statement> body;
+};
+
+void printCuda(const Statement& statement, int indent, std::string& out);
 
 // An expression, and the outermost scope in which it means something.
 struct Value {

@@ -174,7 +174,7 @@ LaneAccess ElementEmitter::analyze(NodeId load) {
 Value ElementEmitter::loadVector(NodeId load, const LaneAccess& access) {
   const Node& node = graph_.nodes[load];
   const std::string buffer = signature_.input(node.source->asTensor());
-  if (access.kind == LaneAccess::Kind::Scattered) {
+  if (access.kind != LaneAccess::Kind::Consecutive && indexer_.lanes() > 1) {
     const Value vector{code_.freshName("gathered"), code_.depth()};
     code_.line(concat(vectorType(node.dtype), " ", vector.text, ";"));
     indexer_.openLaneLoop();

@@ -22,16 +22,22 @@ void Functor::addIndex(const std::string& name, const std::vector<int>& axes, bo
 void Functor::addLeaves(const std::vector<NodeId>& leaves) {
   parameters_.emplace_back("bool inside");
   for (const NodeId leaf : leaves) {
-    parameters_.push_back(concat("const ", cudaName(widened(graph_.nodes[leaf].dtype)), "* given", leaf));
+    parameters_.push_back(concat("const auto& given", leaf));
     elements_.redirect(leaf, [text = concat("given", leaf, indexer_.laneSubscript())] {
       return Value{text, Value::kPerLane};
     });
   }
 }
 
+Statement Functor::loading(const std::string& name, NodeId load) {
+  addLeaves({});
+  code_.line(concat("return ", elements_.loadVector(load, elements_.analyze(load)).text, ";"));
+  return finish(name);
+}
+
 Statement Functor::giving(const std::string& name, const std::vector<NodeId>& leaves, NodeId result) {
   addLeaves(leaves);
-  parameters_.push_back(concat(cudaName(widened(graph_.nodes[result].dtype)), "* result"));
+  parameters_.emplace_back("auto& result");
   indexer_.openLaneLoop();
   code_.line(concat("result", indexer_.laneSubscript(), " = ", elements_.value(result).text, ";"));
   code_.close();

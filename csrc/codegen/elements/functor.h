@@ -17,7 +17,8 @@ class Functor {
   // `excess`.
   void addIndex(const std::string& name, const std::vector<int>& axes, bool has_lanes, int64_t excess);
 
-  // Either one, once.
+  // Any one, once. The first returns a Vector.
+  Statement loading(const std::string& name, NodeId load);
   Statement giving(const std::string& name, const std::vector<NodeId>& leaves, NodeId result);
   Statement storing(const std::string& name, const std::vector<NodeId>& leaves);
 

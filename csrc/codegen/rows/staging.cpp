@@ -14,7 +14,7 @@ Staging::Staging(Emission& emission)
 
 void Staging::beginRows() {
   if (residence_ == Residence::SharedAhead) {
-    fetchAhead(0);
+    atRound(0, [&] { issueLoads(std::nullopt, 0); });
   }
 }
 
@@ -32,9 +32,10 @@ void Staging::beginRow(bool has_next) {
     out_.code.line("waitForCopies();");
   }
   if (has_next && residence_ == Residence::SharedAhead) {
-    fetchAhead(out_.row.round + 1);
+    // Into the half of the stash that this round does not use.
+    atRound(out_.row.round + 1, [&] { issueLoads(std::nullopt, out_.row.round + 1); });
   } else if (has_next && out_.tiling.rows_in_flight == 1) {
-    prefetch(out_.row.round + (out_.graph.windows ? 2 : 1));
+    atRound(out_.row.round + (out_.graph.windows ? 2 : 1), [&] { prefetch(); });
   }
 }
 
@@ -75,13 +76,13 @@ void Staging::forEachStep(int pass, const std::function<void()>& body) {
   out_.code.close();
 }
 
-void Staging::fetchAhead(const Sym& round) {
+void Staging::atRound(const Sym& round, const std::function<void()>& emit) {
   const Indexer present = out_.indexer;
   LoopPosition ahead = out_.row;
   ahead.round = round;
   out_.code.open();
   out_.bind(out_.tiling.rows, ahead, true);
-  issueLoads(std::nullopt, round);
+  emit();
   out_.code.close();
   out_.indexer = present;
 }
@@ -177,12 +178,7 @@ void Staging::keepValues() {
   }
 }
 
-void Staging::prefetch(const Sym& round) {
-  const Indexer present = out_.indexer;
-  LoopPosition next = out_.row;
-  next.round = round;
-  out_.code.open();
-  out_.bind(out_.tiling.rows, next, true);
+void Staging::prefetch() {
   out_.openStepLoop();
   for (const NodeId load : streamed_) {
     const Node& node = out_.graph.nodes[load];
@@ -194,8 +190,6 @@ void Staging::prefetch(const Sym& round) {
     }
   }
   out_.code.close();
-  out_.code.close();
-  out_.indexer = present;
 }
 
 void Staging::fetchTiles() {
@@ -226,9 +220,7 @@ void Staging::fetchTiles() {
         concat("auto* const ", tile, " = ", sharedAt(cudaName(dtype), out_.shared.staged.at(load)), ";"), 0);
     const Sym written = placeInTile(tiling, dtype, reader.column.step * across + reader.column.thread,
                                     reader.row.thread * lanes);
-    LaneAccess access = reader.elements.analyze(load);
-    access.kind =
-        access.kind == LaneAccess::Kind::Uniform && lanes > 1 ? LaneAccess::Kind::Scattered : access.kind;
+    const LaneAccess access = reader.elements.analyze(load);
     reader.code.line(concat("storePacked<", std::min(lanes * sizeOf(dtype), kVectorBytes), ">(", tile, " + (",
                             reader.print(written), "), ", reader.elements.loadVector(load, access).text,
                             ");"));

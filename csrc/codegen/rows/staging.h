@@ -28,10 +28,10 @@ class Staging {
  private:
   // Issues the loads that `pass` needs, or any pass, for all steps.
   void issueLoads(std::optional<int> pass, const Sym& round);
-  // Starts copying the rows of `round` into the half of the stash that the round before it does not use.
-  void fetchAhead(const Sym& round);
-  // Asks L2 for what a later round of rows will stream.
-  void prefetch(const Sym& round);
+  // Emits with the rows bound to those of another round.
+  void atRound(const Sym& round, const std::function<void()>& emit);
+  // Asks L2 for what will be streamed.
+  void prefetch();
   // Reads the turned operands' tiles along their own fast axis into shared memory.
   void fetchTiles();
   std::string keptValue(NodeId id);

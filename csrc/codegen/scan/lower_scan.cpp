@@ -1,4 +1,5 @@
-// Fills the holes of device/scan/scan.cuh: a function for the terms of each scan, and one for the stores.
+// Fills the holes of device/scan/scan.cuh: a function for each load, for the terms of each scan, and for the
+// stores.
 #include "codegen/elements/functor.h"
 #include "codegen/kind.h"
 #include "errors.h"
@@ -26,22 +27,25 @@ LoweredKernels lowerKind(const ScanPlan& plan, const std::string& name, KernelCo
   };
 
   CodeBuilder code;
-  std::vector<NodeId> totals;
-  std::string stages;
+  std::string loads;
+  for (const NodeId load : tiling.staged) {
+    code.append(hole()->loading(concat("load", load), load));
+    loads += concat(", load", load);
+  }
+  std::vector<NodeId> given = tiling.staged;
+  std::string scans;
   for (const NodeId total : graph.leaves()) {
     const Node& node = graph.nodes[total];
-    code.append(hole()->giving(concat("terms", total), totals, node.operands[0]));
-    totals.push_back(total);
-    stages +=
-        concat("Tile::scanning<", node.expr->as<Scan>()->kind == Reduce::Kind::Sum ? "Sum<" : "Product<",
-               cudaName(node.dtype), ">>(terms", total, ", ");
+    code.append(hole()->giving(concat("terms", total), given, node.operands[0]));
+    given.push_back(total);
+    scans += concat("scanning<", node.expr->as<Scan>()->kind == Reduce::Kind::Sum ? "Sum<" : "Product<",
+                    cudaName(node.dtype), ">, ", tiling.columns.threads, ", ", tiling.lanes(), ", ",
+                    tiling.rows_fastest, ">(", sharedAt("Word", 0), ", terms", total, ", ");
   }
-  code.append(hole()->storing("finish", totals));
-  code.line(concat("using Tile = ScanTile<Index, ", tiling.columns.threads, ", ", tiling.columns.steps, ", ",
-                   tiling.lanes(), ", ", tiling.rows_fastest ? "true" : "false", ">;"));
-  code.line(concat("Tile{", count_of(tiling.rows), ", ", count_of(tiling.columns), ", ", sharedAt("Word", 0),
-                   "}.run(block * ", tiling.rows.threads, ", ", stages, "Tile::finishing(finish)",
-                   std::string(totals.size(), ')'), ");"));
+  code.append(hole()->storing("finish", given));
+  code.line(concat("goAlongRow<", tiling.columns.threads, ", ", tiling.columns.steps, ", Index>(block * ",
+                   tiling.rows.threads, ", ", count_of(tiling.rows), ", ", count_of(tiling.columns), ", ",
+                   scans, "finish", std::string(graph.leaves().size(), ')'), loads, ");"));
   const Kernel launch{.name = name,
                       .blocks = blocksOf(tiling, graph),
                       .threads = tiling.threads(),

@@ -1,6 +1,7 @@
 // The skeleton of running totals. It owns the threads, and calls generated functions for everything else.
 #pragma once
 
+#include "core/vector.cuh"
 #include "rows/collectives.cuh"
 
 // Turns the vectors of a run of kThreads threads into running totals, which go on from `carry`, and adds
@@ -47,68 +48,55 @@ NVF_DEVICE void scanAlongThreads(Word* scratch, State& carry, T (&values)[kLanes
   }
 }
 
-// A thread's share of one round along its row: kSteps vectors, kThreads apart. The lanes of a vector are
-// neighbours in the row, or else belong to kLanes rows.
-template <typename Index, int kThreads, int kSteps, int kLanes, bool kLanesAreRows>
-struct ScanTile {
-  Index rows, columns;  // The one that has the lanes counts vectors.
-  Word* scratch;
-  Index row = 0, first = 0;
-
-  // Calls hole(row, column, inside, the step's vector of each of `arrays`...) for each step.
-  template <typename Hole, typename... Arrays>
-  NVF_DEVICE void forEachStep(const Hole& hole, Arrays&... arrays) const {
+// A hole that has `terms` fill in a vector, and passes its running totals on to `next`, after the vectors
+// that it was given. Threads past a row's end add garbage, but only to totals that nothing reads.
+template <typename Reducer, int kThreads, int kLanes, bool kLanesAreRows, typename Terms, typename Next>
+NVF_DEVICE auto scanning(Word* scratch, Terms terms, Next next) {
+  struct {
+    Reducer lanes[kLanes];
+  } carries;
+  return [=](auto row, auto column, bool inside, auto&... earlier) mutable {
+    decltype(Reducer::value) totals[kLanes];
+    terms(row, column, inside, earlier..., totals);
+    if constexpr (kLanesAreRows) {
 #pragma unroll
-    for (int step = 0; step < kSteps; ++step) {
-      const Index column = first + step * kThreads + threadIndex() % kThreads;
-      hole(row, column, row < rows && column < columns, arrays[step]...);
+      for (int lane = 0; lane < kLanes; ++lane) {
+        carries.lanes[lane].add(totals[lane]);
+        totals[lane] = carries.lanes[lane].first();
+      }
+    } else {
+      scanAlongThreads<kThreads>(scratch, carries.lanes[0], totals);
     }
-  }
+    next(row, column, inside, earlier..., totals);
+  };
+}
 
-  // A stage that is given the totals of the stages before it, has `terms` fill in a vector from them, and
-  // passes all on to `next`. Threads past a row's end add garbage, but only to totals that nothing reads.
-  template <typename Reducer, typename Terms, typename Next>
-  struct Scanning {
-    Terms terms;
-    Next next;
-    Reducer carries[kLanes];
-
-    template <typename... Earlier>
-    NVF_DEVICE void operator()(const ScanTile& tile, Earlier&... earlier) {
-      decltype(Reducer::value) totals[kSteps][kLanes];
-      tile.forEachStep(terms, earlier..., totals);
+// Goes along a row in rounds, in each of which a thread takes kSteps vectors, kThreads apart. It issues all
+// the `loads` of a round before it gives their vectors to `hole`. `rows` or `columns` counts vectors.
+template <int kThreads, int kSteps, typename Index, typename Hole, typename... Loads>
+NVF_DEVICE void goAlongRow(Index first_row, Index rows, Index columns, Hole hole, Loads... loads) {
+  const Index row = first_row + threadIndex() / kThreads;
+#pragma unroll 1
+  for (Index first = 0; first < columns; first += kSteps * kThreads) {
+    const auto at = [&](int step, auto& function, auto&... vectors) {
+      const Index column = first + step * kThreads + threadIndex() % kThreads;
+      return function(row, column, row < rows && column < columns, vectors...);
+    };
+    const auto fetch = [&](auto& load) {
+      struct {
+        decltype(at(0, load)) steps[kSteps];
+      } held;
 #pragma unroll
       for (int step = 0; step < kSteps; ++step) {
-        if constexpr (kLanesAreRows) {
-#pragma unroll
-          for (int lane = 0; lane < kLanes; ++lane) {
-            carries[lane].add(totals[step][lane]);
-            totals[step][lane] = carries[lane].first();
-          }
-        } else {
-          scanAlongThreads<kThreads>(tile.scratch, carries[0], totals[step]);
-        }
+        held.steps[step] = at(step, load);
       }
-      next(tile, earlier..., totals);
-    }
-  };
-  template <typename Reducer, typename Terms, typename Next>
-  static NVF_DEVICE Scanning<Reducer, Terms, Next> scanning(Terms terms, Next next) {
-    return {terms, next};
+      return held;
+    };
+    [&](const auto&... held) {
+#pragma unroll
+      for (int step = 0; step < kSteps; ++step) {
+        at(step, hole, held.steps[step]...);
+      }
+    }(fetch(loads)...);
   }
-
-  // The last stage.
-  template <typename Finish>
-  static NVF_DEVICE auto finishing(Finish finish) {
-    return [finish](const ScanTile& tile, auto&... totals) { tile.forEachStep(finish, totals...); };
-  }
-
-  template <typename Stage>
-  NVF_DEVICE void run(Index first_row, Stage stages) {
-    row = first_row + threadIndex() / kThreads;
-#pragma unroll 1
-    for (; first < columns; first += kSteps * kThreads) {
-      stages(*this);
-    }
-  }
-};
+}

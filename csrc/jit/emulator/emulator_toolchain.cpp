@@ -1,5 +1,3 @@
-#include "jit/emulator/emulator_toolchain.h"
-
 #include <iterator>
 #include <sstream>
 #include <vector>
@@ -11,6 +9,7 @@
 #include "jit/emulator/subprocess.h"
 #include "jit/environment.h"
 #include "jit/temporary_folder.h"
+#include "jit/toolchain.h"
 
 namespace nvf {
 namespace {

@@ -136,4 +136,21 @@ std::vector<NodeId> ElementGraph::workOf(std::optional<int> pass) const {
   return work;
 }
 
+void ElementGraph::markQuickNodes() {
+  std::vector<bool> precise(nodes.size());
+  for (const Store& store : stores) {
+    precise[store.value] = true;
+  }
+  for (size_t id = nodes.size(); id-- > 0;) {
+    Node& node = nodes[id];
+    const bool users_own = node.kind == Node::Kind::Pointwise &&
+                           (node.expr->origin() == nullptr || !node.expr->origin()->in_half_op);
+    node.quick = isHalf(node.dtype) || (node.dtype == DataType::Float && !precise[id] && !users_own);
+    const bool continuous = node.kind != Node::Kind::Pointwise || node.expr->as<Pointwise>()->op->continuous;
+    for (const NodeId operand : node.operands) {
+      precise[operand] = precise[operand] || !node.quick || !continuous;
+    }
+  }
+}
+
 }  // namespace nvf

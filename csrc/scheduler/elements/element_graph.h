@@ -129,6 +129,10 @@ struct ElementGraph {
   std::vector<const Store*> storesOf(Level level, std::optional<int> pass = std::nullopt) const;
   // What a pass, or any, computes for each element: reductions' inputs and stored values.
   std::vector<NodeId> workOf(std::optional<int> pass) const;
+
+  // Marks the results of ops on 16-bit floats, and the steps inside such ops from which only continuous ones
+  // lead to the result. Their error hides in its rounding. Float32 arithmetic of the user's is never marked.
+  void markQuickNodes();
 };
 
 // With the coordinates of `axes` at fixed positions, and loaded indices at 0.

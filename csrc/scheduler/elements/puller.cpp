@@ -5,7 +5,6 @@
 #include <cmath>
 
 #include "errors.h"
-#include "scheduler/elements/quick_math.h"
 
 namespace nvf {
 namespace {
@@ -108,7 +107,7 @@ void Puller::addStore(TensorView* output, Level level, const Coordinates& point)
 }
 
 ElementGraph Puller::finish() && {
-  markQuickNodes(graph_);
+  graph_.markQuickNodes();
   return std::move(graph_);
 }
 

@@ -1,28 +1,22 @@
-// The kernel families. Each lives in a file of its own.
+// The families of Rows, and what they share.
 #pragma once
 
 #include <optional>
-#include <string>
 
+#include "scheduler/elements/region.h"
 #include "scheduler/rows/problem.h"
 
 namespace nvf {
 
-struct Scheduler {
-  const char* name;
-  // Why a problem that pickFamily offers is not for this family, or nothing if it is. Null if all are.
-  std::optional<std::string> (*refuse)(const Problem&);
-  // A pure function of sizes and device properties.
-  Tiling (*choose)(const Problem&);
-};
-
-extern const Scheduler kPointWise;
-extern const Scheduler kTranspose;
-extern const Scheduler kReduction;
-extern const Scheduler kInnerPersistent;
-extern const Scheduler kOuterPersistent;
-extern const Scheduler kInnerOuter;
-extern const Scheduler kRagged;
+// Each is a pure function of sizes and device properties. It gives nothing for a problem that the next family
+// should have, and throws a Refusal for one that none can take.
+Tiling tilePointWise(const Problem& problem);
+std::optional<Tiling> tileTranspose(const Problem& problem);
+std::optional<Tiling> tileReduction(const Problem& problem);
+std::optional<Tiling> tileInnerPersistent(const Problem& problem);
+std::optional<Tiling> tileOuterPersistent(const Problem& problem);
+std::optional<Tiling> tileInnerOuter(const Problem& problem);
+std::optional<Tiling> tileRagged(const Problem& problem);
 
 // Without launches.
 double estimateMicroseconds(const Problem& problem, const Tiling& tiling);
@@ -52,8 +46,5 @@ void fillBlock(Tiling& tiling, const Problem& problem, int64_t threads);
 
 // Asks the compiler to keep each thread within so many registers.
 void limitRegisters(Tiling& tiling, const DeviceProperties& device, int64_t registers);
-
-// Holds each row on chip, in a cluster if need be; failing that, reads it again for each pass.
-Tiling residentRows(const Problem& problem);
 
 }  // namespace nvf

@@ -74,33 +74,22 @@ std::optional<Tiling> fit(const Problem& problem, Tiling tiling, Residence resid
   return tiling;
 }
 
-std::optional<Tiling> fit(const Problem& problem) {
+}  // namespace
+
+std::optional<Tiling> tileInnerOuter(const Problem& problem) {
+  if (!problem.graph.hasReductions(Level::Row)) {
+    throw Refusal{"does not reduce along both rows and columns"};
+  }
+  if (!problem.columnsAreFastest()) {
+    throw Refusal{"has rows that are not contiguous"};
+  }
   const Tiling axes = reductionAxes(problem);
   std::optional<Tiling> tiling;
   if (worthFetchingAhead(problem, axes)) {
     tiling = fit(problem, axes, Residence::SharedAhead, problem.device.blocks_per_cluster);
   }
-  return tiling ? tiling : fit(problem, axes, Residence::Registers, 1);
+  tiling = tiling ? tiling : fit(problem, axes, Residence::Registers, 1);
+  return tiling ? tiling : throw Refusal{"has more columns than a block can keep partial results for"};
 }
-
-std::optional<std::string> refuse(const Problem& problem) {
-  if (!problem.graph.hasReductions(Level::Row)) {
-    return "does not reduce along both rows and columns";
-  }
-  if (!problem.columnsAreFastest()) {
-    return "has rows that are not contiguous";
-  }
-  return fit(problem)
-             ? std::nullopt
-             : std::optional<std::string>("has more columns than a block can keep partial results for");
-}
-
-Tiling choose(const Problem& problem) {
-  return fit(problem).value();
-}
-
-}  // namespace
-
-const Scheduler kInnerOuter{"InnerOuter", refuse, choose};
 
 }  // namespace nvf

@@ -44,7 +44,9 @@ int64_t parameterBytes(const Problem& problem) {
   return bytes;
 }
 
-Tiling choose(const Problem& problem) {
+}  // namespace
+
+Tiling tilePointWise(const Problem& problem) {
   const int64_t threads = std::min<int64_t>(128, problem.device.threads_per_block);
   Tiling tiling{.columns = {.axes = problem.axes, .threads = threads}};
   if (problem.axes.empty()) {
@@ -91,9 +93,5 @@ Tiling choose(const Problem& problem) {
   limitRegisters(tiling, problem.device, 64);
   return tiling;
 }
-
-}  // namespace
-
-const Scheduler kPointWise{"PointWise", nullptr, choose};
 
 }  // namespace nvf

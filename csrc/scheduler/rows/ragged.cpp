@@ -5,34 +5,17 @@
 #include "scheduler/rows/families.h"
 
 namespace nvf {
-namespace {
 
-constexpr int64_t kMostSteps = 4;
-
-int64_t blockThreads(const Problem& problem) {
-  return std::min<int64_t>(128, problem.device.threads_per_block);
-}
-
-Tiling windowAxes(const Problem& problem) {
-  const ElementGraph& graph = problem.graph;
-  Tiling tiling{.rows = {.axes = {graph.windows->position}, .blocks = 1},
-                .columns = {.axes = problem.axesAmong(graph.columns)}};
+std::optional<Tiling> tileRagged(const Problem& problem) {
+  constexpr int64_t kMostSteps = 4;
+  const int64_t threads = std::min<int64_t>(128, problem.device.threads_per_block);
+  Tiling tiling{.rows = {.axes = {problem.graph.windows->position}, .blocks = 1},
+                .columns = {.axes = problem.axesAmong(problem.graph.columns)}};
   problem.vectorize(tiling.columns, false);
-  return tiling;
-}
-
-std::optional<std::string> refuse(const Problem& problem) {
-  const int64_t capacity = blockThreads(problem) * kMostSteps;
-  const bool too_wide = problem.graph.hasReductions(Level::Row) &&
-                        problem.vectorBound(windowAxes(problem).columns, capacity + 1) > capacity;
-  return too_wide ? std::optional<std::string>("has more columns than a block can keep partial results for")
-                  : std::nullopt;
-}
-
-Tiling choose(const Problem& problem) {
-  Tiling tiling = windowAxes(problem);
-  const int64_t threads = blockThreads(problem);
   if (problem.graph.hasReductions(Level::Row)) {
+    if (problem.vectorBound(tiling.columns, threads * kMostSteps + 1) > threads * kMostSteps) {
+      throw Refusal{"has more columns than a block can keep partial results for"};
+    }
     coverRow(tiling.columns, problem.vectorBound(tiling.columns, threads * kMostSteps), kMostSteps, threads);
     tiling.columns.blocks = 1;
     tiling.residence = Residence::Registers;
@@ -48,9 +31,5 @@ Tiling choose(const Problem& problem) {
   limitRegisters(tiling, problem.device, tiling.isResident() ? 128 : 64);
   return tiling;
 }
-
-}  // namespace
-
-const Scheduler kRagged{"Ragged", refuse, choose};
 
 }  // namespace nvf

@@ -7,11 +7,6 @@
 namespace nvf {
 namespace {
 
-std::optional<std::string> refuse(const Problem& problem) {
-  return problem.graph.passes() > 1 ? std::optional<std::string>("goes over each row more than once")
-                                    : std::nullopt;
-}
-
 // Shares each row among as many blocks as the device runs at once, if that leaves each enough to do.
 void splitIfFew(Tiling& tiling, const Problem& problem, int64_t rounds_worth_a_kernel = 8) {
   const int64_t blocks_wanted = problem.device.multiprocessors * tiling.blocks_per_multiprocessor;
@@ -85,17 +80,15 @@ std::optional<Tiling> chooseTiled(const Problem& problem) {
   return tiling;
 }
 
-Tiling choose(const Problem& problem) {
-  if (const std::optional<Tiling> tiled = chooseTiled(problem)) {
-    return *tiled;
+}  // namespace
+
+std::optional<Tiling> tileReduction(const Problem& problem) {
+  if (std::optional<Tiling> tiled = chooseTiled(problem)) {
+    return tiled;
   }
   const Tiling tiling = reductionAxes(problem);
   return tiling.rows_fastest ? chooseOuter(tiling, problem) : chooseInner(tiling, problem);
 }
-
-}  // namespace
-
-const Scheduler kReduction{"Reduction", refuse, choose};
 
 Tiling finishingTiling(const Problem& problem, const std::vector<int>& kept, const Sym& partials) {
   Tiling tiling{.rows = {.axes = kept}, .columns = {.blocks = 1}, .rows_fastest = true};

@@ -8,23 +8,23 @@
 namespace nvf {
 namespace {
 
-// The first family that accepts, or the refusal of the last, which is the least picky.
-const Scheduler& pickFamily(const Problem& problem, bool alone) {
-  using Families = std::vector<const Scheduler*>;
+// The first family that takes the problem, by name.
+std::pair<const char*, Tiling> pickFamily(const Problem& problem, bool alone) {
   const ElementGraph& graph = problem.graph;
-  const Families families =
-      graph.windows              ? Families{&kRagged}
-      : graph.reductions.empty() ? (alone ? Families{&kTranspose, &kPointWise} : Families{&kPointWise})
-      : graph.hasReductions(Level::Column) ? Families{&kInnerOuter}
-                                           : Families{&kReduction, &kInnerPersistent, &kOuterPersistent};
-  std::optional<std::string> refusal;
-  for (const Scheduler* family : families) {
-    refusal = family->refuse != nullptr ? family->refuse(problem) : std::nullopt;
-    if (!refusal) {
-      return *family;
+  const bool reduces = !graph.reductions.empty();
+  for (const auto& [name, tile, offered] : {
+           std::tuple("Ragged", &tileRagged, graph.windows.has_value()),
+           std::tuple("InnerOuter", &tileInnerOuter, graph.hasReductions(Level::Column)),
+           std::tuple("Reduction", &tileReduction, reduces && graph.passes() == 1),
+           std::tuple("InnerPersistent", &tileInnerPersistent, reduces),
+           std::tuple("OuterPersistent", &tileOuterPersistent, reduces),
+           std::tuple("Transpose", &tileTranspose, alone),
+       }) {
+    if (const std::optional<Tiling> tiling = offered ? tile(problem) : std::nullopt) {
+      return {name, *tiling};
     }
   }
-  throw Refusal{*refusal};
+  return {"PointWise", tilePointWise(problem)};
 }
 
 RowsPlan planSpaces(std::vector<ElementGraph> spaces, const DeviceProperties& device, SizeOracle& oracle) {
@@ -32,9 +32,9 @@ RowsPlan planSpaces(std::vector<ElementGraph> spaces, const DeviceProperties& de
   RowsPlan plan{{.spaces = std::move(spaces), .microseconds = kLaunchMicroseconds}};
   for (const ElementGraph& graph : plan.spaces) {
     const Problem problem(graph, device, oracle);
-    const Scheduler& family = pickFamily(problem, plan.spaces.size() == 1);
-    const Tiling& tiling = plan.tilings.emplace_back(family.choose(problem));
-    plan.scheduler = family.name;
+    const auto [family, tiling] = pickFamily(problem, plan.spaces.size() == 1);
+    plan.tilings.push_back(tiling);
+    plan.scheduler = family;
     plan.microseconds += estimateMicroseconds(problem, tiling);
     plan.shared_bytes = SharedMemory(graph, tiling, false).bytes;
     if (tiling.splitsRows()) {
@@ -66,7 +66,7 @@ std::vector<RowsPlan> planElementwise(const Region& region, const DeviceProperti
 
 // One of each shape. Which of them gives the rows matters only where they differ.
 std::vector<const Expr*> distinctReductions(const Region& region) {
-  constexpr size_t kMostTried = 3;
+  constexpr size_t kMostTried = 3;  // Rows, columns and one more. Each pulls the region again.
   std::vector<const Expr*> found;
   for (const Expr* expr : region.exprs) {
     const auto alike = [&](const Expr* other) {

@@ -45,7 +45,7 @@ struct Tiling {
   int rows_in_flight = 1;
   // Values of the first pass that wait in registers too, since computing them again would cost more.
   std::vector<NodeId> kept;
-  // The loads that go through shared memory.
+  // The loads that go through shared memory, or that a skeleton fetches first.
   std::vector<NodeId> staged;
   int64_t transposed_lanes = 1;
   // The least that the compiler must leave registers for; 0 leaves it to the compiler.

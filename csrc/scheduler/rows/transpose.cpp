@@ -15,8 +15,10 @@ bool liesAlong(const Problem& problem, const Access& access, int axis, int other
          problem.graph.loadedIndicesOf(problem.graph.nodes[*access.load]).empty();
 }
 
+}  // namespace
+
 // Rows are the axes inside the one along which a large load is contiguous, and columns the rest.
-std::optional<Tiling> elementwiseTiles(const Problem& problem) {
+std::optional<Tiling> tileTranspose(const Problem& problem) {
   const std::vector<int>& axes = problem.axes;
   for (const Access& access : problem.accesses) {
     const auto other =
@@ -27,19 +29,6 @@ std::optional<Tiling> elementwiseTiles(const Problem& problem) {
   }
   return std::nullopt;
 }
-
-std::optional<std::string> refuse(const Problem& problem) {
-  return elementwiseTiles(problem) ? std::nullopt
-                                   : std::optional<std::string>("has no transposed operand that fills tiles");
-}
-
-Tiling choose(const Problem& problem) {
-  return elementwiseTiles(problem).value();
-}
-
-}  // namespace
-
-const Scheduler kTranspose{"Transpose", refuse, choose};
 
 std::optional<Tiling> squareTiles(const Problem& problem, std::vector<int> rows, std::vector<int> columns,
                                   int64_t most_threads) {

@@ -28,7 +28,7 @@ std::optional<std::vector<NodeId>> pullTerm(Puller& puller, const Puller::Reques
   return std::vector{puller.pull({expr.tensorInput(), request.point, {}, false})};
 }
 
-Tiling choose(const Problem& problem) {
+Tiling tileScan(const Problem& problem) {
   Tiling tiling = reductionAxes(problem, /*in_order=*/true);
   const int64_t steps = stepsInFlight(problem, tiling, tiling.rows_fastest ? 128 : 64);
   const int64_t threads = std::min<int64_t>(tiling.rows_fastest ? 64 : 256, problem.device.threads_per_block);
@@ -40,6 +40,7 @@ Tiling choose(const Problem& problem) {
     fillBlock(tiling, problem, 128);
   }
   tiling.columns.blocks = 1;
+  tiling.staged = problem.vectorLoads(tiling);
   return tiling;
 }
 
@@ -63,7 +64,7 @@ std::vector<ScanPlan> ScanPlan::candidates(const Region& region, const DevicePro
     oracle.atLeast(graph.count(graph.columns), kLongestForOneBlock + 1);  // A longer row is offered to ATen.
   }
   const Problem problem(graph, device, oracle);
-  plan.tiling = choose(problem);
+  plan.tiling = tileScan(problem);
   plan.microseconds = kLaunchMicroseconds + estimateMicroseconds(problem, plan.tiling);
   // A total for each warp, where a row has several.
   const int64_t warps = plan.tiling.columns.threads > kWarpSize ? plan.tiling.threads() / kWarpSize : 0;

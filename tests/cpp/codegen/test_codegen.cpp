@@ -1,6 +1,6 @@
 // Vector widths, guards and index types of generated kernels. The Python tests run them.
 #include "codegen/lower.h"
-#include "ops/scans.h"
+#include "ops/reductions.h"
 #include "planning.h"
 
 namespace nvf::reference {
@@ -68,7 +68,7 @@ TEST_F(CodegenTest, ASeamInsideAVectorLoadsOnlyTheLanesThatExist) {
 TEST_F(CodegenTest, ASkeletonsHolesKeepTheirVectors) {
   const std::string source = textOf(mul(cumsum(input({64, 2048}), 1), input({64, 2048})));
   EXPECT_THAT(source,
-              testing::ContainsRegex("terms[0-9]+ = .*loadVector<4, 16>.in0.*finish = .*given.*ScanTile"));
+              testing::ContainsRegex("loadVector<4, 16>.in0.*terms[0-9]+ = .*finish = .*given.*goAlongRow"));
   EXPECT_THAT(source, HasSubstr("storeVector<4, 16>(out0"));
 }
 

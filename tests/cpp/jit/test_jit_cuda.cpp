@@ -3,10 +3,10 @@
 
 #include "handwritten_kernels.h"
 #include "jit/compile_to_cubin.h"
+#include "jit/cuda_driver.h"
 #include "jit/cuda_kernel.h"
 #include "jit/emulator/subprocess.h"
 #include "jit/nvrtc_library.h"
-#include "jit/query_device.h"
 
 namespace nvf::handwritten {
 namespace {

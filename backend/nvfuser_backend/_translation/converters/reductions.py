@@ -1,4 +1,4 @@
-"""Reductions."""
+"""Reductions and running totals."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,6 +19,12 @@ def _dims(dims: Dims) -> list[int]:
 @converts(aten.mean.default, aten.mean.dim, build=_C.mean)
 def _total(call: Call, x: Tensor, dims: Dims = None, keepdim: bool = False, *, build: Any, **_: Any) -> Any:
     return build(x, _dims(dims), keepdim, call.dtype)
+
+
+@converts(aten.cumsum.default, build=_C.cumsum)
+@converts(aten.cumprod.default, build=_C.cumprod)
+def _running_total(call: Call, x: Tensor, dim: int, dtype: Any = None, *, build: Any) -> Any:
+    return build(x, dim, call.dtype)
 
 
 @converts(prims.sum)

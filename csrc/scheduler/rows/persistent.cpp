@@ -1,4 +1,4 @@
-// Where a row waits between the passes over it. Short rows are held in registers. Longer ones go to
+// Several passes over each row, which waits between them. Short rows are held in registers. Longer ones go to
 // shared memory, in shares small enough that a multiprocessor holds several: one block then loads while
 // another computes.
 #include <algorithm>
@@ -45,8 +45,7 @@ std::vector<NodeId> worthKeeping(const ElementGraph& graph) {
   return kept;
 }
 
-}  // namespace
-
+// Holds each row on chip, in a cluster if need be; failing that, reads it again for each pass.
 Tiling residentRows(const Problem& problem) {
   const DeviceProperties& device = problem.device;
   Tiling tiling = reductionAxes(problem);
@@ -87,6 +86,35 @@ Tiling residentRows(const Problem& problem) {
     columns.threads = most_threads;
     columns.steps = steps;
   }
+  return tiling;
+}
+
+}  // namespace
+
+// Contiguous rows: softmax and the row norms.
+std::optional<Tiling> tileInnerPersistent(const Problem& problem) {
+  const std::vector<int> columns = problem.axesAmong(problem.graph.columns);
+  const bool innermost = std::equal(columns.rbegin(), columns.rend(), problem.axes.rbegin());
+  return innermost ? std::optional(residentRows(problem)) : std::nullopt;
+}
+
+// Rows that are spread through memory: batch norm, and softmax over an outer axis.
+std::optional<Tiling> tileOuterPersistent(const Problem& problem) {
+  if (problem.columnsAreFastest()) {
+    return residentRows(problem);  // A row is many contiguous runs.
+  }
+  Tiling tiling = reductionAxes(problem);
+  const int64_t threads = std::min<int64_t>(256, problem.device.threads_per_block);
+  const int64_t vector_bytes = problem.streamedBytes(tiling) * tiling.lanes();
+  const int64_t most_steps = std::clamp<int64_t>(128 / vector_bytes, 1, 16);
+  // A block's rows fill at least two 32-byte sectors; the other threads go down the columns.
+  const int64_t most_depth = threads / std::min<int64_t>(32 / tiling.lanes(), 16);
+  const int64_t depth = problem.vectorBound(tiling.columns, most_depth * most_steps + 1);
+  tiling.columns.threads = std::min(roundUpToPowerOfTwo(ceilDiv(depth, ceilDiv(most_steps, 2))), most_depth);
+  tiling.columns.steps = std::min(ceilDiv(depth, tiling.columns.threads), most_steps);
+  tiling.columns.blocks = 1;
+  tiling.rows.threads = threads / tiling.columns.threads;
+  tiling.residence = depth <= most_depth * most_steps ? Residence::Registers : Residence::Reread;
   return tiling;
 }
 
