@@ -8,7 +8,7 @@ namespace nvf {
 // Each kind's folder specialises this. Outputs must enter the signature first, so that a buffer that is also
 // read is declared writable.
 template <typename Kind>
-LoweredKernels lowerKind(const Kind& plan, const std::string& name, KernelContext context);
+LoweredKernels lowerKind(const Kind& plan, const std::string& name, KernelContext& context);
 
 // Adds the text and the arguments. The body has `Index`, `thread` and `block` in scope. The compiler leaves
 // registers for `blocks_per_multiprocessor`, unless that is 0.

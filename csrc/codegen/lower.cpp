@@ -58,7 +58,8 @@ Kernel assemble(Kernel kernel, KernelContext& context, int64_t blocks_per_multip
 LoweredKernels lower(const Region& region, const KernelPlan& plan, SizeOracle& oracle) {
   const std::string name = kernelName(region, summaryOf(plan));
   const auto lower_with = [&](bool wide) {
-    return std::visit([&](const auto& own) { return lowerKind(own, name, {oracle, wide}); }, plan);
+    KernelContext context{oracle, wide};
+    return std::visit([&](const auto& own) { return lowerKind(own, name, context); }, plan);
   };
   try {
     return lower_with(hasLargeTensors(region, summaryOf(plan), oracle));

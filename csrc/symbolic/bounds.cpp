@@ -110,8 +110,11 @@ bool nonNegative(const Sym& value, int& relaxations_left) {
     const std::optional<Sym> lowest = dynamic ? boundOverIndices(value, false) : std::nullopt;
     return lowest && nonNegative(*lowest, relaxations_left);
   }
-  return nonNegativeFromLowestSizes(value) ||
-         (relaxations_left-- > 0 && nonNegativeWhenRelaxed(value, relaxations_left));
+  if (nonNegativeFromLowestSizes(value)) {
+    return true;
+  }
+  --relaxations_left;
+  return relaxations_left >= 0 && nonNegativeWhenRelaxed(value, relaxations_left);
 }
 
 Sym magnitudeOf(const AtomPtr& atom, const Reaches& reaches) {

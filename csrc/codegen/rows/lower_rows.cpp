@@ -184,7 +184,7 @@ Kernel lowerFinishing(const std::string& name, KernelContext context, const Elem
 }  // namespace
 
 template <>
-LoweredKernels lowerKind(const RowsPlan& plan, const std::string& name, KernelContext context) {
+LoweredKernels lowerKind(const RowsPlan& plan, const std::string& name, KernelContext& context) {
   if (!plan.finishing) {
     return {{lowerSpaces(name, context, plan, nullptr)}};
   }

@@ -8,7 +8,7 @@
 namespace nvf {
 
 template <>
-LoweredKernels lowerKind(const ScanPlan& plan, const std::string& name, KernelContext context) {
+LoweredKernels lowerKind(const ScanPlan& plan, const std::string& name, KernelContext& context) {
   const ElementGraph& graph = plan.spaces.front();
   const Tiling& tiling = plan.tiling;
   for (const Store& store : graph.stores) {
