@@ -71,6 +71,11 @@ NVF_DEVICE auto scanning(Word* scratch, Terms terms, Next next) {
   };
 }
 
+template <typename T, int kSteps>
+struct Round {
+  T steps[kSteps];
+};
+
 // Goes along a row in rounds, in each of which a thread takes kSteps vectors, kThreads apart. It issues all
 // the `loads` of a round before it gives their vectors to `hole`. `rows` or `columns` counts vectors.
 template <int kThreads, int kSteps, typename Index, typename Hole, typename... Loads>
@@ -78,24 +83,19 @@ NVF_DEVICE void goAlongRow(Index first_row, Index rows, Index columns, Hole hole
   const Index row = first_row + threadIndex() / kThreads;
 #pragma unroll 1
   for (Index first = 0; first < columns; first += kSteps * kThreads) {
-    const auto at = [&](int step, auto& function, auto&... vectors) {
-      const Index column = first + step * kThreads + threadIndex() % kThreads;
-      return function(row, column, row < rows && column < columns, vectors...);
-    };
-    const auto fetch = [&](auto& load) {
-      struct {
-        decltype(at(0, load)) steps[kSteps];
-      } held;
+    const auto column = [&](int step) { return first + step * kThreads + threadIndex() % kThreads; };
+    const auto fetch = [&](const auto& load) {
+      Round<decltype(load(row, row, true)), kSteps> held;
 #pragma unroll
       for (int step = 0; step < kSteps; ++step) {
-        held.steps[step] = at(step, load);
+        held.steps[step] = load(row, column(step), row < rows && column(step) < columns);
       }
       return held;
     };
     [&](const auto&... held) {
 #pragma unroll
       for (int step = 0; step < kSteps; ++step) {
-        at(step, hole, held.steps[step]...);
+        hole(row, column(step), row < rows && column(step) < columns, held.steps[step]...);
       }
     }(fetch(loads)...);
   }
