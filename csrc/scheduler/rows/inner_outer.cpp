@@ -8,7 +8,8 @@
 namespace nvf {
 namespace {
 
-constexpr int64_t kRegistersPerThread = 128;
+// Times are an H100's, for a layer norm's backward on 64M bfloat16 elements in rows of the given length.
+constexpr int64_t kRegistersPerThread = 128;  // At 1024: 141 us, and 181 with 168 registers.
 constexpr int64_t kRegistersForRow = 80;  // The rest are for addresses and arithmetic.
 
 // For one step of a thread: a state for each lane of each column reduction.
@@ -41,7 +42,7 @@ std::optional<Tiling> fit(const Problem& problem, Tiling tiling, Residence resid
                std::max(device.registers_per_multiprocessor / kRegistersPerThread, 2 * kWarpSize));
   const int64_t vector_bytes = problem.streamedBytes(tiling) * tiling.lanes();
   const int64_t per_step = stateRegisters(problem, tiling) + (shared ? 0 : ceilDiv(vector_bytes, 4));
-  // Two rounds of rows, with room left for merging the columns' results.
+  // Two rounds of rows, with room left for merging the columns' results. At 32768: 171 us, and 231 in half.
   const int64_t stash_steps = device.shared_bytes_per_block * 3 / 4 / (2 * vector_bytes * most_threads);
   const int64_t most_steps = std::min<int64_t>({kRegistersForRow / per_step, shared ? stash_steps : 16, 16});
   const int64_t capacity = most_blocks * most_threads * most_steps;
@@ -52,6 +53,8 @@ std::optional<Tiling> fit(const Problem& problem, Tiling tiling, Residence resid
 
   const int64_t blocks = roundUpToPowerOfTwo(ceilDiv(vectors, most_threads * most_steps));
   const int64_t share = ceilDiv(vectors, blocks);
+  // At 1024, three steps take 141 us and one 163. At 1023, in registers, eight take 178 and four 241. At 13,
+  // four take 248, two 278 and eight 395.
   const int64_t steps =
       std::clamp<int64_t>(kRegistersForRow / per_step, 1, std::min<int64_t>(most_steps, shared ? 3 : 8));
   coverRow(tiling.columns, share,
@@ -61,13 +64,15 @@ std::optional<Tiling> fit(const Problem& problem, Tiling tiling, Residence resid
   tiling.clustered = blocks > 1;
   tiling.residence = residence;
   tiling.staged = shared ? problem.vectorLoads(tiling) : std::vector<NodeId>();
+  // At 1024, blocks of 128 or 256 threads take 140 us, and of 512 145.
   fillBlock(tiling, problem, tiling.clustered ? 1 : std::min<int64_t>(256, most_threads));
   limitRegisters(tiling, device,
                  shared ? kRegistersPerThread
                         : std::min(kRegistersPerThread,
                                    tiling.columns.steps * per_step + kRegistersPerThread - kRegistersForRow));
 
-  // A cluster lies within one group of multiprocessors, so large ones leave some of each group idle.
+  // A cluster lies within one group of multiprocessors, so large ones leave some of each group idle. At 65536:
+  // 177 us, 275 if all are counted, and 193 for three quarters.
   const int64_t multiprocessors = blocks > 2 ? device.multiprocessors * 7 / 8 : device.multiprocessors;
   const int64_t resident = std::max<int64_t>(multiprocessors * tiling.blocks_per_multiprocessor / blocks, 1);
   tiling.rows.blocks = min(resident, blocksOf(tiling.rows, problem.graph));
