@@ -51,7 +51,8 @@ LoweredKernels lowerKind(const ScanPlan& plan, const std::string& name, KernelCo
                       .threads = tiling.threads(),
                       .shared_bytes = plan.shared_bytes,
                       .reversible = true};
-  return {{assemble(launch, context, 0, std::move(code).finish())}};
+  // Asked for no number of blocks, the compiler saves registers by putting loads off.
+  return {{assemble(launch, context, 1, std::move(code).finish())}};
 }
 
 }  // namespace nvf
