@@ -5,7 +5,7 @@
 #include "ops/alias.h"
 #include "ops/arithmetic.h"
 #include "ops/factories.h"
-#include "ops/reductions.h"
+#include "ops/scans.h"
 
 namespace nvf {
 namespace {

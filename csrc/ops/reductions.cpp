@@ -100,18 +100,6 @@ TensorPair extreme(Kind kind, const ReductionBuilder& builder, DataType dtype) {
   return {builder.finish(results[0], dtype), builder.finish(results[1], DataType::Int64)};
 }
 
-TensorView* scan(Kind kind, TensorView* x, int64_t dim, DataType dtype) {
-  const char* op = kind == Kind::Sum ? "cumsum" : "cumprod";
-  NVF_CHECK(x->dtype() != DataType::Opaque, op, " is not defined for this dtype");
-  const int axis = wrapAxis(dim, std::max(x->rank(), 1), op);
-  if (x->rank() == 0) {
-    return copy(x, dtype);
-  }
-  TensorView* terms = cast(cast(x, dtype), accumulatorFor(dtype));
-  TensorView* totals = x->fusion().makeTensor(terms->dtype(), TensorDomain(mirror(x->axes())));
-  return cast(x->fusion().addExpr(Scan{kind, axis}, {terms}, {totals}), dtype);
-}
-
 }  // namespace
 
 std::vector<TensorView*> reduce(Kind kind, TensorView* x, const std::vector<int>& axes) {
@@ -140,14 +128,6 @@ TensorView* sum(TensorView* x, const Dims& dims, bool keepdim, std::optional<Dat
 
 TensorView* prod(TensorView* x, const Dims& dims, bool keepdim, std::optional<DataType> dtype) {
   return fold(Kind::Product, {x, dims, keepdim, "prod"}, sumType(x, dtype));
-}
-
-TensorView* cumsum(TensorView* x, int64_t dim, std::optional<DataType> dtype) {
-  return scan(Kind::Sum, x, dim, sumType(x, dtype));
-}
-
-TensorView* cumprod(TensorView* x, int64_t dim, std::optional<DataType> dtype) {
-  return scan(Kind::Product, x, dim, sumType(x, dtype));
 }
 
 TensorView* softmax(TensorView* x, int64_t dim) {

@@ -1,4 +1,4 @@
-// Reductions and running totals, with ATen's result types. No axes means all of them.
+// Reductions, with ATen's result types. No axes means all of them.
 #pragma once
 
 #include <utility>
@@ -25,8 +25,6 @@ TensorPair varMean(TensorView* x, const Dims& dims, double correction, bool keep
 TensorPair maxWithIndex(TensorView* x, const Dims& dims, bool keepdim = false);
 TensorPair minWithIndex(TensorView* x, const Dims& dims, bool keepdim = false);
 
-TensorView* cumsum(TensorView* x, int64_t dim, std::optional<DataType> dtype = std::nullopt);
-TensorView* cumprod(TensorView* x, int64_t dim, std::optional<DataType> dtype = std::nullopt);
 TensorView* softmax(TensorView* x, int64_t dim);
 
 // The bare expression, for passes: `axes` ascend, and `x` has a type of at least 32 bits.

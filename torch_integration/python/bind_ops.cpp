@@ -9,6 +9,7 @@
 #include "ops/indexing.h"
 #include "ops/ragged.h"
 #include "ops/reductions.h"
+#include "ops/scans.h"
 #include "torch_integration/python/bindings.h"
 
 namespace nvf {

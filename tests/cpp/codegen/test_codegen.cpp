@@ -1,6 +1,7 @@
 // Vector widths, guards and index types of generated kernels. The Python tests run them.
 #include "codegen/lower.h"
 #include "ops/reductions.h"
+#include "ops/scans.h"
 #include "planning.h"
 
 namespace nvf::reference {

@@ -1,5 +1,5 @@
 // Which family takes a region, and why none does.
-#include "ops/reductions.h"
+#include "ops/scans.h"
 #include "planning.h"
 
 namespace nvf::reference {

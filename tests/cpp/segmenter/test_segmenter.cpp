@@ -2,7 +2,7 @@
 #include <pthread.h>
 
 #include "codegen/lower.h"
-#include "ops/reductions.h"
+#include "ops/scans.h"
 #include "planning.h"
 
 namespace nvf::reference {
