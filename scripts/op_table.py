@@ -90,7 +90,11 @@ def op_sections(cases):
             partial.append(f"| `{op}` | {forward} | {backward} |")
     table = "\n".join(["| Op | Forward | Backward |", "|---|---|---|", *partial])
     return [
-        section("Generated", "Forward and backward. So are dropout, `rand` and `randn`.", whole),
+        section(
+            "Generated",
+            "Forward and backward. So are dropout, `rand`, `randn` and `multinomial` of one sample.",
+            whole,
+        ),
         section("Free", "Views, and ops that compute nothing on the device.", views),
         f"## Partly generated\n\nWhat ATen runs in at least one sample.\n\n{table}\n",
         section("Run by ATen", "Their backward passes may still hold generated kernels.", native),

@@ -79,6 +79,6 @@ def test_pooling_at_dynamic_sizes():
     check(lambda x: F.avg_pool2d(F.max_pool2d(x, 3, 2, 1), 2), x, dynamic=True)
 
 
-def test_large_windows_stay_with_aten():
-    report = check(lambda x: F.avg_pool2d(x, 7), randn(2, 4, 7, 14), kernels_are=[], aten=["avg_pool2d"])
+def test_large_windows_that_overlap_stay_with_aten():
+    report = check(lambda x: F.avg_pool2d(x, 7, 3), randn(2, 4, 7, 14), kernels_are=[], aten=["avg_pool2d"])
     assert "at most 25 elements" in report.segments[0].reason

@@ -22,7 +22,7 @@ _GENERATED_OPS = """
     add argmax cat constant_pad_nd cumsum div.floor_rounding gather index_put log_softmax
     nn.functional.layer_norm pow remainder roll var_mean where
 """
-_REWRITTEN_IN_DYNAMOS_GRAPH = ("nn.functional.interpolate",)
+_REWRITTEN_IN_DYNAMOS_GRAPH = ("nn.functional.embedding_bag", "nn.functional.interpolate")
 _SAMPLED_CASES = 10
 _DTYPES = (torch.float32, torch.bfloat16, torch.int64)
 _SAMPLES_PER_GRAPH = 8

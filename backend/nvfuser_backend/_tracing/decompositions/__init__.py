@@ -15,10 +15,12 @@ from torch.utils._pytree import tree_leaves
 
 from ..._extension import _C
 from ..._interop.data_types import data_type
-from . import elementwise, losses, movement, norms  # noqa: F401  They register themselves.
+
+# They register themselves.
+from . import adaptive_pooling, convolutions, elementwise, losses, movement, norms, sampling  # noqa: F401
 from .pooling import POOLING
 from .refusals import eager_refuses
-from .registry import OURS, Decomposition, aten, decomposes
+from .registry import OURS, Decomposition, aten
 
 _FROM_PYTORCH = """
     celu elu elu_backward gelu gelu_backward glu_backward hardshrink hardsigmoid hardsigmoid_backward
@@ -44,14 +46,6 @@ _FROM_PYTORCH = """
 """
 
 
-@decomposes(aten.convolution.default)
-def _convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Any:
-    """ATen adds the bias in a pass of its own. Here it joins the next kernel."""
-    if bias is None:
-        return NotImplemented
-    return aten.convolution(x, weight, None, *settings) + bias.view(-1, *[1] * (weight.ndim - 2))
-
-
 def _where_kernels_can(op: Any, decomposition: Decomposition) -> Decomposition:
     """Ops that eager refuses stay whole, as do those on complex and other tensors that only ATen handles."""
 
@@ -72,5 +66,5 @@ def decompositions(fallback_random: bool) -> dict[OperatorBase, Decomposition]:
     table |= POOLING | OURS
     table[aten.zero.default] = torch.zeros_like  # Its meta kernel forgets the strides.
     if fallback_random:
-        del table[aten.native_dropout.default]
+        del table[aten.native_dropout.default], table[aten.multinomial.default]
     return {op: _where_kernels_can(op, decomposition) for op, decomposition in table.items()}

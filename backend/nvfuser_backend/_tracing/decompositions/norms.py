@@ -11,6 +11,8 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from .registry import Decomposition, aten, corrects, decomposes, wide
 
+_MOST_SEPARATE_NORMS = 4
+
 
 def _softmax_parts(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
     """The softmax in the computation type, and the rows' maxima. It divides once a row, not an element."""
@@ -118,3 +120,11 @@ def _vector_norm(
 ) -> Any:
     """PyTorch's keeps a dimension of size 1 that is counted from the end."""
     return pytorchs(x, order, dims and canonicalize_dims(x.ndim, dims), *args, **kwargs)
+
+
+@decomposes(aten._foreach_norm.Scalar)
+def _norm_of_each(tensors: Sequence[Tensor], order: float = 2, dtype: torch.dtype | None = None) -> Any:
+    """Each is then a kernel of its own, where ATen has two for a whole list."""
+    if not 0 < len(tensors) <= _MOST_SEPARATE_NORMS:
+        return NotImplemented
+    return [torch.linalg.vector_norm(x, order, dtype=dtype) for x in tensors]

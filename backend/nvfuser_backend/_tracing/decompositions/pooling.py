@@ -1,6 +1,7 @@
 """Two-dimensional pooling as slices and gathers, which fuse with their neighbours.
 
-Each tap of a window is a term of its own, so large windows stay with ATen.
+Each tap of a small window is a term of its own. Large windows are reduced if they lie side by side, and
+otherwise stay with ATen.
 """
 
 import functools
@@ -8,18 +9,17 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._meta_registrations import pooling_output_shape
 from torch._prims_common import get_computation_dtype, suggest_memory_format
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
 
 from .registry import aten, wide
-
-MOST_TAPS = 25
+from .windows import MOST_TAPS, Windows, flat_positions
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,12 @@ class _Axis:
             (self.windows - 1) * self.stride + (self.taps - 1) * self.dilation + 1 - self.padding - self.size
         )
 
+    def is_tiled(self) -> bool:
+        """Whether its windows are whole, and lie side by side from its start."""
+        is_dense = self.padding == 0 and self.dilation == 1
+        adjoin = is_dense and (self.stride == self.taps or guard_or_false(self.windows == 1))
+        return adjoin and guard_or_false(self.overhang() <= 0)
+
     def covering(self, like: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """Each window that may hold an input position: its number, clamped, and whether it does span it."""
         span = (self.taps - 1) * self.dilation + 1
@@ -61,14 +67,30 @@ def _axes(x: Tensor, ceil_mode: bool, *settings: int | Sequence[int]) -> list[_A
     taps, stride, padding, dilation = ([s] if isinstance(s, int) else list(s) for s in settings)
     pairs = [s * (2 // len(s)) for s in (taps, stride or taps, padding, dilation)]
     static = all(isinstance(n, int) for pair in pairs for n in pair)
-    if not static or math.prod(pairs[0]) > MOST_TAPS or not x.is_floating_point():
+    if not static or not x.is_floating_point():
         return None
     axes = []
     for dim, *numbers in zip((-2, -1), *pairs, strict=True):
         count, step, margin, spacing = numbers
         windows = pooling_output_shape(x.shape[dim], count, margin, step, spacing, ceil_mode)
         axes.append(_Axis(dim, x.shape[dim], windows, *numbers))
-    return axes
+    if _are_small(axes):
+        return axes
+    return [replace(axis, stride=axis.taps) for axis in axes] if all(a.is_tiled() for a in axes) else None
+
+
+def _are_small(axes: list[_Axis]) -> bool:
+    return math.prod(axis.taps for axis in axes) <= MOST_TAPS
+
+
+def _tiles(x: Tensor, axes: list[_Axis]) -> Windows:
+    return Windows([axis.windows * axis.taps for axis in axes], [axis.windows for axis in axes], x.device)
+
+
+def _tiled_part(x: Tensor, axes: list[_Axis]) -> Tensor:
+    for axis in axes:
+        x = x.narrow(axis.dim, 0, axis.windows * axis.taps)
+    return x
 
 
 def _taps(x: Tensor, axes: list[_Axis], fill: float) -> Iterator[tuple[int, int, Tensor]]:
@@ -102,6 +124,9 @@ def _max_pool(
 ) -> Any:
     if (axes := _axes(x, ceil_mode, taps, stride, padding, dilation)) is None:
         return NotImplemented
+    if not _are_small(axes):
+        places = _tiled_part(flat_positions(x.shape[-2:], x.device), axes)
+        return tuple(_laid_out_as(each, x) for each in _tiles(x, axes).maxima(_tiled_part(x, axes), places))
     rows, columns = axes
     # Positions within the window are narrow, so the backward pass saves those and not the indices.
     reach = rows.taps * rows.dilation * columns.size + columns.taps * columns.dilation
@@ -153,7 +178,10 @@ def _average_pool(
 ) -> Any:
     if (axes := _axes(x, ceil_mode, taps, stride, padding, 1)) is None:
         return NotImplemented
-    total = functools.reduce(operator.add, (wide(tap) for *_, tap in _taps(x, axes, 0)))
+    if _are_small(axes):
+        total = functools.reduce(operator.add, (wide(tap) for *_, tap in _taps(x, axes, 0)))
+    else:
+        total = _tiles(x, axes).sums(wide(_tiled_part(x, axes)))
     return _laid_out_as((total / _divisor(x, axes, count_padding, divisor)).to(x.dtype), x)
 
 

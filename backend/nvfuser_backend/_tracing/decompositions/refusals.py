@@ -23,8 +23,8 @@ _ASKED = frozenset(
     _native_batch_norm_legit _native_batch_norm_legit_functional _native_batch_norm_legit_no_training
     native_batch_norm native_layer_norm _weight_norm_interface
     argmax argmin _log_softmax _safe_softmax _softmax
-    binary_cross_entropy_with_logits huber_loss mse_loss nll_loss_forward nll_loss2d_forward smooth_l1_loss
-    soft_margin_loss
+    binary_cross_entropy binary_cross_entropy_with_logits huber_loss mse_loss nll_loss_forward
+    nll_loss2d_forward smooth_l1_loss soft_margin_loss
     constant_pad_nd fill full full_like new_full scalar_tensor
     index_copy index_select masked_fill scatter
     """.split()  # noqa: SIM905

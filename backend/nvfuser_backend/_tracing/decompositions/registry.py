@@ -26,7 +26,9 @@ def _whole(op: OpOverload) -> Decomposition:
 
 OURS: dict[OperatorBase, Decomposition] = {}
 # The tracer would take these apart in its own way, before any table is asked.
-_BEFORE_AUTOGRAD = {op: _whole(op) for op in (aten.hardshrink.default, aten.softshrink.default)}
+_BEFORE_AUTOGRAD = {
+    (op, DispatchKey.Autograd): _whole(op) for op in (aten.hardshrink.default, aten.softshrink.default)
+}
 
 
 def decomposes(*ops: OperatorBase) -> Callable[[_Function], _Function]:
@@ -48,7 +50,19 @@ def corrects(*ops: OpOverload, before_autograd: bool = False) -> Callable[[_Func
         for op in ops:
             OURS[op] = functools.partial(function, decomposition_table[op])
             if before_autograd:
-                _BEFORE_AUTOGRAD[op] = functools.partial(function, _whole(op))
+                _BEFORE_AUTOGRAD[op, DispatchKey.Autograd] = functools.partial(function, _whole(op))
+        return function
+
+    return register
+
+
+def corrects_composite(*ops: OpOverload) -> Callable[[_Function], _Function]:
+    """For ops that C++ takes apart before any table is asked. The function gets that kernel first."""
+
+    def register(function: _Function) -> _Function:
+        key = DispatchKey.CompositeImplicitAutograd
+        for op in ops:
+            _BEFORE_AUTOGRAD[op, key] = functools.partial(function, functools.partial(op._op_dk, key))
         return function
 
     return register
@@ -58,9 +72,9 @@ def corrects(*ops: OpOverload, before_autograd: bool = False) -> Callable[[_Func
 def correcting_the_tracer() -> Iterator[None]:
     """Only tracing consults these kernels, and Dynamo lets one thread trace at a time."""
     with contextlib.ExitStack() as undo:
-        for op, kernel in _BEFORE_AUTOGRAD.items():
+        for (op, key), kernel in _BEFORE_AUTOGRAD.items():
             undo.callback(op._dispatch_cache.clear)
-            undo.enter_context(mock.patch.dict(op.py_kernels, {DispatchKey.Autograd: kernel}))
+            undo.enter_context(mock.patch.dict(op.py_kernels, {key: kernel}))
             op._dispatch_cache.clear()
         yield
 
@@ -68,3 +82,8 @@ def correcting_the_tracer() -> Iterator[None]:
 def wide(x: Tensor) -> Tensor:
     """In the type that eager computes in."""
     return x.to(get_computation_dtype(x.dtype))
+
+
+def asserting(condition: Tensor, x: Tensor) -> Tensor:
+    """`x`, which has the shape of `condition`. Reading it where that is false is an index out of range."""
+    return x.unsqueeze(0).gather(0, condition.logical_not().long().unsqueeze(0)).squeeze(0)

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..._extension import _C
-from ..._tracing.decompositions.pooling import MOST_TAPS, POOLING
+from ..._tracing.decompositions.pooling import POOLING
+from ..._tracing.decompositions.windows import MOST_TAPS
 from .registry import Call, NotGeneratedError, Tensor, aten, converts, converts_several, prims
 
 Dims = int | Sequence[int] | None
@@ -81,4 +82,6 @@ def _prims_var(call: Call, x: Tensor, dims: Dims, correction: Any = 1, output_dt
 
 @converts(*POOLING)
 def _pool_that_was_left_whole(*_args: Any, **_kwargs: Any) -> Tensor:
-    raise NotGeneratedError(f"kernels pool only floats, in fixed windows of at most {MOST_TAPS} elements")
+    raise NotGeneratedError(
+        f"kernels pool only floats, in fixed windows that adjoin or have at most {MOST_TAPS} elements"
+    )
