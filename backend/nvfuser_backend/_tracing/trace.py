@@ -22,6 +22,7 @@ from .guards import guard_attention_kernels
 from .half_ops import marking_half_ops
 from .partition import partition
 from .rewrites.attention import simplify_attention
+from .rewrites.complex_products import replace_complex_products
 from .rewrites.embedding_bags import replace_embedding_bags
 from .rewrites.identities import remove_identities
 from .rewrites.input_aliases import view_updated_inputs
@@ -80,6 +81,7 @@ def trace(
         simplify_attention(module, options.fallback_random)
         for part in parts:
             replace_interpolations(part)
+            replace_complex_products(part)
             replace_embedding_bags(part)
     with aot_config.patch(
         guess_tangent_strides_as_outputs=_gradients_can_follow_outputs(module),

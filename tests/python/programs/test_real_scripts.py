@@ -289,7 +289,7 @@ def test_complex_rotary_embeddings_and_conjugates_train():
 
     turns = torch.view_as_complex(quarters(4, 2)).requires_grad_()
     views = ["_conj", "_neg_view", "view_as_complex", "view_as_real"]
-    check(program, leaf(8), turns, kernels_are=["PointWise"] * 4, aten=[*views, "add", "clone", "mul"])
+    check(program, leaf(8), turns, kernels_are=[*["PointWise"] * 3, "InnerPersistent"], aten=[*views, "add"])
 
 
 def test_float8_is_cast_by_aten_and_scaled_by_kernels():
