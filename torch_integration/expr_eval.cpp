@@ -6,12 +6,17 @@
 #include <unordered_map>
 
 #include "errors.h"
+#include "ops/type_promotion.h"
 #include "torch_integration/tensors.h"
 
 namespace nvf {
 namespace {
 
 using Tensors = std::vector<at::Tensor>;
+
+Tensors both(const std::tuple<at::Tensor, at::Tensor>& pair) {
+  return {std::get<0>(pair), std::get<1>(pair)};
+}
 
 // Calls the overload of aten::name that takes these tensors first.
 at::Tensor callByName(std::string_view name, const Tensors& operands) {
@@ -67,6 +72,8 @@ class Evaluator {
     return {stays ? tensor(0).clone() : operand(0, expr_.output()->dtype()).expand(shape_).clone()};
   }
 
+  Tensors operator()(const Bitcast&) const { return {tensor(0).view(type())}; }
+
   Tensors operator()(const Iota&) const { return {at::arange(shape_[0], options())}; }
 
   Tensors operator()(const Random& random) const {
@@ -100,7 +107,41 @@ class Evaluator {
   }
 
   Tensors operator()(const Scatter& scatter) const {
-    return {tensor(0).index_put(indices(scatter.addressing, tensor(1).sizes()), tensor(1))};
+    const c10::List<std::optional<at::Tensor>> point = indices(scatter.addressing, tensor(1).sizes());
+    if (!scatter.combination) {
+      return {tensor(0).index_put(point, tensor(1))};
+    }
+    const at::Tensor places = positions(tensor(0).numel()).view(shape_).index(point).expand_as(tensor(1));
+    const auto flat = [&](size_t i) { return operand(i, accumulatorFor(expr_.output()->dtype())).flatten(); };
+    return {flat(0)
+                .scatter_reduce(0, places.flatten(), flat(1), reductionName(scatter.combination->kind))
+                .view(shape_)
+                .to(type())};
+  }
+
+  Tensors operator()(const RunSum&) const {
+    const at::Tensor runs = at::searchsorted(tensor(2), positions(tensor(0).size(0)), false, true).sub(1);
+    return {at::full(shape_, -0.0, options()).index_put({runs}, tensor(0), true)};
+  }
+
+  Tensors operator()(const Sort& sort) const {
+    const at::Tensor& x = tensor(0);
+    const int64_t first = sort.first.evaluate(sizes_);
+    const int64_t count = shape_[sort.axis];
+    const bool selects = count < x.size(sort.axis) && x.scalar_type() != at::kBool;
+    if (selects && first == 0) {
+      return both(x.topk(count, sort.axis, sort.descending));
+    }
+    // kthvalue gives each row one block, and any of equal values.
+    if (selects && x.numel() > x.size(sort.axis) && !at::globalContext().deterministicAlgorithms()) {
+      return both(x.kthvalue(first + 1, sort.axis, true));
+    }
+    const auto [values, places] = x.sort(/*stable=*/true, sort.axis, sort.descending);
+    // A narrowed result would keep the whole alive.
+    const auto wanted = [&](const at::Tensor& all) {
+      return count == all.size(sort.axis) ? all : all.narrow(sort.axis, first, count).clone();
+    };
+    return {wanted(values), wanted(places)};
   }
 
   Tensors operator()(const Reduce& reduce) const {
@@ -136,7 +177,6 @@ class Evaluator {
   Tensors operator()(const Unnest&) const { NVF_FAIL("a ragged op was not lowered"); }
 
   Tensors reduceRows(Reduce::Kind kind, const at::Tensor& rows) const {
-    const auto both = [](const auto& pair) { return Tensors{std::get<0>(pair), std::get<1>(pair)}; };
     switch (kind) {
       case Reduce::Kind::Sum:
         return {rows.sum(-1, false, type())};

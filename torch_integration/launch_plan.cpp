@@ -77,8 +77,10 @@ class LaunchPlan::Run {
     if (step.kind == Step::Kind::View) {
       const at::Tensor& base = slot(step.view.base).toTensor();
       const auto& [sizes, strides] = sized.outputs[0];
-      slot(step.segment.region.outputs[0]) =
-          viewOf(base, sized.offset * base.element_size(), sizes, strides, base.scalar_type());
+      const TensorView* view = step.segment.region.outputs[0];
+      const bool retyped = view->dtype() != step.view.base->dtype();
+      slot(view) = viewOf(base, sized.offset * base.element_size(), sizes, strides,
+                          retyped ? toScalarType(view->dtype()) : base.scalar_type());
     } else {
       compute(sized);
     }
@@ -235,7 +237,7 @@ class LaunchPlan::Run {
     for (size_t i = 0; i < results.size(); ++i) {
       const TensorView* output = region.outputs[i];
       // Other results may be views of their operands.
-      const bool fits = output->definition()->is<Scan>() && sized.outputs[i].hasStridesOf(results[i]);
+      const bool fits = output->definition()->is<Scan, Sort>() && sized.outputs[i].hasStridesOf(results[i]);
       if (!output->alias && (fits || output->dtype() == DataType::Opaque || output->declared.on_host)) {
         slot(output) = results[i];
       } else {

@@ -1,6 +1,9 @@
 #include "torch_integration/runtime.h"
 
+#include <c10/util/Float8_e4m3fn.h>
+
 #include <algorithm>
+#include <cmath>
 #include <ranges>
 
 #include "codegen/lower.h"
@@ -10,12 +13,22 @@
 #include "segmenter/roots.h"
 
 namespace nvf {
+namespace {
+
+// Some versions of PyTorch give the largest value where a cast to e4m3 overflows, and others NaN.
+std::unique_ptr<Fusion> castingAsInstalled(std::unique_ptr<Fusion> fusion) {
+  const auto overflowed = static_cast<float>(c10::Float8_e4m3fn(std::numeric_limits<float>::max()));
+  return std::isfinite(overflowed) ? saturateCasts(*fusion, DataType::Float8E4M3, overflowed)
+                                   : std::move(fusion);
+}
+
+}  // namespace
 
 Runtime::Runtime(const Fusion& fusion, const InputBinder& binder, const SizeBindings& sizes,
                  const AtenLayoutPredictor& layouts, const ExecutorOptions& options, Session& session)
     : options_(options) {
   SizeOracle oracle(sizes);
-  const std::unique_ptr<Fusion> simplified = simplify(fusion, oracle);
+  const std::unique_ptr<Fusion> simplified = castingAsInstalled(simplify(fusion, oracle));
   const auto plan_layouts = [&] {
     steps_.clear();
     views_.clear();

@@ -13,8 +13,10 @@ namespace nvf {
 namespace {
 
 // In DataType's order.
-constexpr std::array kScalarTypes{at::kBool, at::kByte, at::kChar,     at::kShort, at::kInt,
-                                  at::kLong, at::kHalf, at::kBFloat16, at::kFloat, at::kDouble};
+constexpr std::array kScalarTypes{at::kBool,          at::kByte,   at::kChar,          at::kShort,
+                                  at::kInt,           at::kLong,   at::kHalf,          at::kBFloat16,
+                                  at::kFloat,         at::kDouble, at::kFloat8_e4m3fn, at::kFloat8_e5m2,
+                                  at::kFloat8_e8m0fnu};
 
 const char* memorylessKind(const at::Tensor& tensor) {
   using enum c10::DispatchKey;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "codegen/elements/indexer.h"
+#include "scheduler/plan.h"
 
 namespace nvf {
 
@@ -14,6 +15,8 @@ LoweredKernels lowerKind(const Kind& plan, const std::string& name, KernelContex
 // registers for `blocks_per_multiprocessor`, unless that is 0.
 Kernel assemble(Kernel kernel, KernelContext& context, int64_t blocks_per_multiprocessor,
                 const Statement& body);
+
+void declareOutputs(const Plan& plan, KernelContext& context);
 
 // A pointer into shared memory.
 std::string sharedAt(const std::string& type, int64_t offset);

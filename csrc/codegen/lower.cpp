@@ -37,6 +37,14 @@ std::string kernelName(const Region& region, const Plan& plan) {
 
 }  // namespace
 
+void declareOutputs(const Plan& plan, KernelContext& context) {
+  for (const ElementGraph& space : plan.spaces) {
+    for (const Store& store : space.stores) {
+      context.signature.output(store.tensor);
+    }
+  }
+}
+
 std::string sharedAt(const std::string& type, int64_t offset) {
   return concat("reinterpret_cast<", type, "*>(sharedMemory() + ", offset, ")");
 }
@@ -45,7 +53,10 @@ Kernel assemble(Kernel kernel, KernelContext& context, int64_t blocks_per_multip
                 const Statement& body) {
   const std::string first_block = context.signature.firstBlock();
   const std::string index_type = context.wide ? "Int64" : "int";
-  kernel.text =
+  for (const std::string& header : context.signature.headers()) {
+    kernel.text += concat("#include \"", header, "\"\n");
+  }
+  kernel.text +=
       concat("NVF_KERNEL(", kernel.threads, ", ", blocks_per_multiprocessor, ") ", kernel.name, "(\n    ",
              join(context.signature.declarations(index_type), ",\n    "), ") {\n  using Index = ", index_type,
              ";\n  const Index thread = threadIndex();\n  Index block = blockNumber(", first_block, ");\n");

@@ -127,7 +127,7 @@ size_t Condition::hash() const {
 
 MappedPoint inputPoint(const Expr& expr, const Coordinates& point) {
   const TensorView& input = *expr.tensorInput();
-  if (expr.is<Expand>()) {
+  if (expr.is<Expand, Bitcast>()) {
     Coordinates source(point.end() - input.rank(), point.end());
     zeroBroadcastAxes(source, input.axes());
     return {source};
@@ -146,7 +146,7 @@ MappedPoint inputPoint(const Expr& expr, const Coordinates& point) {
 }
 
 bool isOneToOne(const Expr& expr) {
-  return expr.is<Permute, Reshape, Flip>() ||
+  return expr.is<Permute, Reshape, Flip, Bitcast>() ||
          (expr.is<Expand>() && expr.output()->numel() == expr.tensorInput()->numel());
 }
 
@@ -155,7 +155,7 @@ std::optional<Coordinates> outputPoint(const Expr& expr, const Coordinates& poin
     return std::nullopt;
   }
   const TensorView& output = *expr.output();
-  if (expr.is<Flip>()) {
+  if (expr.is<Flip, Bitcast>()) {
     return inputPoint(expr, point).coordinates;
   }
   if (expr.is<Expand>()) {

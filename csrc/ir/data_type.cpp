@@ -24,6 +24,9 @@ const TypeFacts& factsOf(DataType dtype) {
       {2, "bfloat16", "BFloat16"},
       {4, "float32", "float"},
       {8, "float64", "double"},
+      {1, "float8_e4m3fn", "Float8E4M3"},
+      {1, "float8_e5m2", "Float8E5M2"},
+      {1, "float8_e8m0fnu", "Float8E8M0"},
       {1, "opaque", "void"},
   });
   return kFacts.at(static_cast<size_t>(dtype));

@@ -136,7 +136,9 @@ class Expr {
     return is<Pointwise>() && as<Pointwise>()->op->name == name;
   }
   // Whether strides alone can express it, given the right layout.
-  bool isView() const { return is<Permute, Reshape, Expand, Slice>(); }
+  bool isView() const { return is<Permute, Reshape, Expand, Slice, Bitcast>(); }
+  // Whether each result needs many of the input's elements, so that it is never worth computing twice.
+  bool isCollective() const { return is<Reduce, Scan, WindowReduce, Sort, RunSum>(); }
 
   const std::vector<Val*>& inputs() const { return inputs_; }
   const std::vector<TensorView*>& outputs() const { return outputs_; }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -24,6 +25,9 @@ struct Pointwise {
 
 // Converts to the output's type, into a tensor of its own. Of a number, it fills the output.
 struct Cast {};
+
+// The same bits, as the output's type.
+struct Bitcast {};
 
 // 0, 1, 2, ... as int64.
 struct Iota {};
@@ -78,12 +82,6 @@ struct Gather {
   Addressing addressing;
 };
 
-// Inputs: the table, the source, then the indices. The space is the source. The output takes over
-// the table's memory, so the table is a Cast that nothing else uses.
-struct Scatter {
-  Addressing addressing;
-};
-
 // Removes the axes that the outputs' root domains mark as reductions.
 struct Reduce {
   enum class Kind {
@@ -103,6 +101,31 @@ struct Reduce {
   static bool givesPair(Kind kind) {
     return givesPosition(kind) || kind == Kind::Welford || kind == Kind::SoftmaxSums;
   }
+};
+
+// How a scatter joins its values with the table's.
+struct Combination {
+  Reduce::Kind kind;      // Sum, Product, Max or Min.
+  bool in_order = false;  // A sum of floats must repeat bit for bit, which rules atomics out.
+};
+
+// Inputs: the table, the source, then the indices. The space is the source. The output takes over
+// the table's memory, so the table is a Cast that nothing else uses.
+struct Scatter {
+  Addressing addressing;
+  std::optional<Combination> combination;  // None overwrites.
+};
+
+// Inputs: terms along axis 0, a key for each, and the starts of runs of equal keys, with one more for the
+// last one's end. Sums each run, always in the same order. The sum of nothing is -0.
+struct RunSum {};
+
+// The values, and the positions that they came from, of as many ranks from `first` on as the outputs have
+// along `axis`. Equal values keep their order, and NaN is the largest.
+struct Sort {
+  int axis;
+  bool descending;
+  Sym first;
 };
 
 // Running totals along an axis.
@@ -154,10 +177,13 @@ struct AtenOp {
   std::shared_ptr<const AtenCall> call;
 };
 
-using Op = std::variant<Pointwise, Cast, Iota, Random, Permute, Reshape, Expand, Slice, Overlay, Flip, Gather,
-                        Scatter, Reduce, Scan, Nest, Unnest, Search, WindowReduce, AtenOp>;
+using Op =
+    std::variant<Pointwise, Cast, Bitcast, Iota, Random, Permute, Reshape, Expand, Slice, Overlay, Flip,
+                 Gather, Scatter, RunSum, Sort, Reduce, Scan, Nest, Unnest, Search, WindowReduce, AtenOp>;
 
 std::string opName(const Op& op);
+// As in PyTorch, where it has one.
+const char* reductionName(Reduce::Kind kind);
 
 // For std::visit.
 template <typename... Cases>

@@ -23,6 +23,10 @@ std::string attributes(const Op& op) {
                                [&](const Permute& permute) { return axes(permute.order); },
                                [&](const Reduce& reduce) { return axes(reduce.axes); },
                                [&](const Scan& scan) { return axes({scan.axis}); },
+                               [&](const Sort& sort) {
+                                 return concat(axes({sort.axis}), sort.descending ? ", descending" : "",
+                                               ", from ", sort.first);
+                               },
                                [&](const Nest& nest) { return axes({nest.axis}); },
                                [&](const Unnest& unnest) { return axes({unnest.axis}); },
                                [&](const WindowReduce& reduce) { return axes({reduce.axis}); },

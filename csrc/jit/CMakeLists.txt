@@ -2,7 +2,7 @@
 
 file(GLOB library_files CONFIGURE_DEPENDS ../device/*/*.cuh emulator/*.cuh emulator/interface.h)
 
-set(embedded ${CMAKE_CURRENT_BINARY_DIR}/device_library.cpp)
+set(embedded ${CMAKE_CURRENT_BINARY_DIR}/device_files.cpp)
 add_custom_command(
   OUTPUT ${embedded}
   COMMAND ${CMAKE_COMMAND} -DOUTPUT=${embedded} -P ${CMAKE_CURRENT_SOURCE_DIR}/embed_device_library.cmake

@@ -23,8 +23,9 @@ std::vector<std::string> optionsFor(const NvrtcLibrary& nvrtc, int architecture)
   const std::optional<int> ptx = ptxArchitecture(nvrtc, architecture);
   // Without contraction a value has the same bits in every kernel that computes it.
   std::vector<std::string> options = {
-      "--std=c++20", concat("--gpu-architecture=", ptx ? "compute_" : "sm_", ptx.value_or(architecture)),
-      "--fmad=false", "-default-device", "--ptxas-options=-v"};
+      "--std=c++20",     concat("--gpu-architecture=", ptx ? "compute_" : "sm_", ptx.value_or(architecture)),
+      "--fmad=false",    "-default-device",
+      "--device-int128", "--ptxas-options=-v"};
   if (nvrtc.isAtLeast(12, 4)) {
     options.emplace_back("--minimal");
   }

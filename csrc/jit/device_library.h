@@ -1,6 +1,7 @@
-// The text of csrc/device, embedded at build time with its includes resolved.
+// The text of csrc/device, embedded at build time.
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -9,16 +10,20 @@
 namespace nvf {
 
 struct DeviceLibrary {
-  std::string_view text;
+  struct File {
+    std::string_view name;
+    std::string_view text;
+  };
+
+  std::span<const File> files;
   std::string_view digest;
 
-  // A whole translation unit, whose diagnostics count the kernel's lines from 1.
-  std::string followedBy(const KernelSource& source) const {
-    return std::string(text) + "#line 1 \"" + source.name + ".cu\"\n" + source.text + "\n";
-  }
+  // A whole translation unit: core/, rows/, what the kernel includes, and the kernel. Diagnostics count each
+  // one's lines from 1.
+  std::string followedBy(const KernelSource& source) const;
 };
 
 extern const DeviceLibrary kCudaLibrary;
-extern const DeviceLibrary kEmulatorLibrary;  // With the host twin in place of primitives.cuh.
+extern const DeviceLibrary kEmulatorLibrary;  // With host twins in place of the files that hold PTX.
 
 }  // namespace nvf

@@ -57,7 +57,8 @@ TensorView* pointwise(std::string_view name, std::vector<Val*> operands,
   std::vector<TensorView*> tensors;
   for (Val* operand : operands) {
     NVF_CHECK(operand != nullptr, name, ": an operand is null");
-    NVF_CHECK(operand->dtype() != DataType::Opaque, name, " is not defined for ", operand->dtype());
+    NVF_CHECK(hasArithmetic(operand->dtype()) || (isFloat8(operand->dtype()) && name == "where"), name,
+              " is not defined for ", operand->dtype());
     if (TensorView* tensor = operand->asTensor()) {
       tensors.push_back(tensor);
     }
@@ -98,6 +99,16 @@ TensorView* copy(TensorView* x, std::optional<DataType> dtype) {
   Fusion& fusion = x->fusion();
   return fusion.addExpr(Cast{}, {x},
                         {fusion.makeTensor(dtype.value_or(x->dtype()), TensorDomain(mirror(x->axes())))});
+}
+
+TensorView* bitcast(TensorView* x, DataType dtype) {
+  const auto is_plain = [](DataType type) { return type != DataType::Bool && type != DataType::Opaque; };
+  NVF_CHECK(is_plain(x->dtype()) && is_plain(dtype) && sizeOf(x->dtype()) == sizeOf(dtype), "cannot view ",
+            x->dtype(), " as ", dtype, ": both must be numbers of one size");
+  Fusion& fusion = x->fusion();
+  return x->dtype() == dtype
+             ? x
+             : fusion.addExpr(Bitcast{}, {x}, {fusion.makeTensor(dtype, TensorDomain(mirror(x->axes())))});
 }
 
 }  // namespace nvf

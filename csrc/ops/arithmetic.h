@@ -17,6 +17,8 @@ TensorView* pointwise(std::string_view name, std::vector<Val*> operands,
 TensorView* cast(TensorView* x, DataType dtype);
 // Always a tensor of its own.
 TensorView* copy(TensorView* x, std::optional<DataType> dtype = std::nullopt);
+// A view of the same bits as another type of the same size.
+TensorView* bitcast(TensorView* x, DataType dtype);
 
 inline TensorView* add(Val* a, Val* b) {
   return pointwise("add", {a, b});

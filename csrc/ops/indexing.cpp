@@ -1,6 +1,7 @@
 #include "ops/indexing.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 #include "errors.h"
@@ -89,11 +90,19 @@ TensorView* read(TensorView* table, Lookup lookup) {
                         {fusion.makeTensor(table->dtype(), TensorDomain(mirror(lookup.space)))});
 }
 
-TensorView* write(TensorView* base, Lookup lookup, TensorView* source) {
+TensorView* write(TensorView* base, Lookup lookup, TensorView* source,
+                  std::optional<Combination> combination) {
   Fusion& fusion = base->fusion();
+  if (combination) {
+    NVF_CHECK(hasArithmetic(base->dtype()), "a scatter cannot combine values of ", base->dtype());
+    // Integers and extremes come out the same in any order.
+    combination->in_order &= isFloating(base->dtype()) && combination->kind <= Reduce::Kind::Product;
+    NVF_CHECK(!combination->in_order || combination->kind == Reduce::Kind::Sum,
+              "a scatter cannot multiply floats in a fixed order");
+  }
   lookup.indices.insert(lookup.indices.begin(),
                         {copy(base), expandAs(cast(source, base->dtype()), lookup.space)});
-  return fusion.addExpr(Scatter{lookup.addressing}, lookup.indices,
+  return fusion.addExpr(Scatter{lookup.addressing, combination}, lookup.indices,
                         {fusion.makeTensor(base->dtype(), TensorDomain(mirror(base->axes())))});
 }
 
@@ -129,7 +138,8 @@ TensorView* index(TensorView* x, const std::vector<TensorView*>& indices) {
   return read(x, byIndices(x, indices, true, "index"));
 }
 
-TensorView* scatter(TensorView* base, int64_t axis, TensorView* index, Val* source) {
+TensorView* scatter(TensorView* base, int64_t axis, TensorView* index, Val* source,
+                    std::optional<Combination> combination) {
   const Lookup lookup = alongAxis(base, axis, index, "scatter");
   TensorView* values = source->asTensor();
   if (values == nullptr) {
@@ -140,18 +150,30 @@ TensorView* scatter(TensorView* base, int64_t axis, TensorView* index, Val* sour
   for (int dim = 0; dim < values->rank(); ++dim) {
     values = narrow(values, dim, 0, index->shape()[dim]);
   }
-  return write(base, lookup, values);
+  return write(base, lookup, values, combination);
 }
 
-TensorView* indexCopy(TensorView* base, int64_t axis, TensorView* index, TensorView* source) {
-  return write(base, byOneIndex(base, axis, reshape(index, {index->numel()}), "index_copy"), source);
+TensorView* indexCopy(TensorView* base, int64_t axis, TensorView* index, TensorView* source,
+                      std::optional<Combination> combination) {
+  return write(base, byOneIndex(base, axis, reshape(index, {index->numel()}), "index_copy"), source,
+               combination);
 }
 
-TensorView* indexPut(TensorView* base, const std::vector<TensorView*>& indices, TensorView* values) {
+TensorView* indexPut(TensorView* base, const std::vector<TensorView*>& indices, TensorView* values,
+                     std::optional<Combination> combination) {
   const Lookup lookup = byIndices(base, indices, true, "index_put");
   const auto surplus = std::max<int64_t>(values->rank() - std::ssize(lookup.space), 0);
-  return write(base, lookup,
-               reshape(values, Shape(values->shape().begin() + surplus, values->shape().end())));
+  return write(base, lookup, reshape(values, Shape(values->shape().begin() + surplus, values->shape().end())),
+               combination);
+}
+
+Combination combinationNamed(const std::string& name, bool in_order) {
+  using enum Reduce::Kind;
+  constexpr std::array kKinds{Sum, Product, Max, Min};
+  const auto* const found = std::ranges::find(kKinds, name, reductionName);
+  NVF_CHECK(found != kKinds.end(), "a scatter combines by ", join(kKinds, ", ", reductionName), "; not by '",
+            name, "'");
+  return {*found, in_order};
 }
 
 }  // namespace nvf

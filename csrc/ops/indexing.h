@@ -14,9 +14,15 @@ TensorView* indexSelect(TensorView* x, int64_t axis, TensorView* index);
 // NumPy's integer indexing, where a null index is a full slice. Negative indices wrap.
 TensorView* index(TensorView* x, const std::vector<TensorView*>& indices);
 
-// Each returns an updated copy of `base`. Where indices repeat, any one of the values wins.
-TensorView* scatter(TensorView* base, int64_t axis, TensorView* index, Val* source);
-TensorView* indexCopy(TensorView* base, int64_t axis, TensorView* index, TensorView* source);
-TensorView* indexPut(TensorView* base, const std::vector<TensorView*>& indices, TensorView* values);
+// Each returns an updated copy of `base`. Without a combination, where indices repeat any one value wins.
+TensorView* scatter(TensorView* base, int64_t axis, TensorView* index, Val* source,
+                    std::optional<Combination> combination = std::nullopt);
+TensorView* indexCopy(TensorView* base, int64_t axis, TensorView* index, TensorView* source,
+                      std::optional<Combination> combination = std::nullopt);
+TensorView* indexPut(TensorView* base, const std::vector<TensorView*>& indices, TensorView* values,
+                     std::optional<Combination> combination = std::nullopt);
+
+// From "sum", "prod", "amax" or "amin".
+Combination combinationNamed(const std::string& name, bool in_order);
 
 }  // namespace nvf

@@ -20,7 +20,7 @@ class ReductionBuilder {
  public:
   ReductionBuilder(TensorView* x, const Dims& dims, bool keepdim, const char* op)
       : x_(x), keepdim_(keepdim), op_(op) {
-    NVF_CHECK(x->dtype() != DataType::Opaque, op, " is not defined for this dtype");
+    NVF_CHECK(hasArithmetic(x->dtype()), op, " is not defined for ", x->dtype());
     for (const int64_t dim : dims) {
       axes_.push_back(wrapAxis(dim, std::max(x->rank(), 1), op));
     }

@@ -13,7 +13,7 @@ using Kind = Reduce::Kind;
 
 TensorView* scan(Kind kind, TensorView* x, int64_t dim, DataType dtype) {
   const char* op = kind == Kind::Sum ? "cumsum" : "cumprod";
-  NVF_CHECK(x->dtype() != DataType::Opaque, op, " is not defined for this dtype");
+  NVF_CHECK(hasArithmetic(x->dtype()), op, " is not defined for ", x->dtype());
   const int axis = wrapAxis(dim, std::max(x->rank(), 1), op);
   if (x->rank() == 0) {
     return copy(x, dtype);

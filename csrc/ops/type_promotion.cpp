@@ -3,17 +3,20 @@
 #include <algorithm>
 #include <array>
 
+#include "errors.h"
+
 namespace nvf {
 namespace {
 
 int category(DataType dtype) {
-  return dtype == DataType::Bool ? 0 : isFloating(dtype) ? 2 : 1;
+  return dtype == DataType::Bool ? 0 : isFloating(dtype) || isFloat8(dtype) ? 2 : 1;
 }
 
 }  // namespace
 
 DataType promoteTypes(DataType a, DataType b) {
   const auto [low, high] = std::minmax(a, b);
+  NVF_CHECK(low == high || !isFloat8(high), low, " and ", high, " have no common type; cast one of them");
   if (low == DataType::UInt8 && high == DataType::Int8) {
     return DataType::Int16;
   }

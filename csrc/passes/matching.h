@@ -22,9 +22,13 @@ struct Element {
   Coordinates point;
 };
 
+inline bool isViewOfSameValues(const Expr* expr) {
+  return expr != nullptr && expr->isView() && !expr->is<Bitcast>();
+}
+
 // The same element, in the tensor under all views.
 inline Element beneathViews(Element element) {
-  for (const Expr* view = element.tensor->definition(); view != nullptr && view->isView();
+  for (const Expr* view = element.tensor->definition(); isViewOfSameValues(view);
        view = element.tensor->definition()) {
     element = {view->tensorInput(), inputPoint(*view, element.point).coordinates};
   }
@@ -33,7 +37,7 @@ inline Element beneathViews(Element element) {
 
 // The number that fills `val`, under any views and casts. They may round it.
 inline Scalar* fillValue(Val* val) {
-  while (val->definition() != nullptr && (val->definition()->isView() || val->definition()->is<Cast>())) {
+  while (isViewOfSameValues(val->definition()) || definedBy<Cast>(val) != nullptr) {
     val = val->definition()->inputs()[0];
   }
   return val->asScalar();

@@ -35,11 +35,14 @@ std::unique_ptr<Fusion> simplify(const Fusion& fusion, SizeOracle& oracle) {
   if (has(&Expr::is<Nest, Unnest>)) {
     result = concretize(*lowerRagged(*result), oracle);
   }
+  if (has(&Expr::is<Sort>)) {
+    result = concretize(*selectByGroups(*result, oracle), oracle);
+  }
   if (has(touchesEmptyTensor)) {
     result = removeEmptyOperands(*result);
   }
   if (has(&Expr::is<Scatter>)) {
-    result = scatterToComparison(*result);
+    result = concretize(*scatterToRunSum(*scatterToComparison(*result), oracle), oracle);
   }
   if (has(&Expr::is<Reduce>)) {
     result = splitInterleavedReductions(*simplifyOneHotSums(*result), oracle);

@@ -23,6 +23,15 @@ std::unique_ptr<Fusion> lowerRagged(const Fusion& fusion);
 // A scatter of one value into each row of a constant becomes a comparison, which fuses with anything.
 std::unique_ptr<Fusion> scatterToComparison(const Fusion& fusion);
 
+// A scatter that must add in order becomes a stable sort of its indices, and a sum of each run of equal ones.
+std::unique_ptr<Fusion> scatterToRunSum(const Fusion& fusion, SizeOracle& oracle);
+
+// The best k of a long row lie in the k groups with the best extremes, so only those are sorted.
+std::unique_ptr<Fusion> selectByGroups(const Fusion& fusion, SizeOracle& oracle);
+
+// Casts to `dtype` give ±`largest` for all that lies beyond, as some versions of PyTorch do.
+std::unique_ptr<Fusion> saturateCasts(const Fusion& fusion, DataType dtype, double largest);
+
 // The sum of a row in which one element is not zero is that element.
 std::unique_ptr<Fusion> simplifyOneHotSums(const Fusion& fusion);
 
@@ -34,7 +43,7 @@ std::unique_ptr<Fusion> splitInterleavedReductions(const Fusion& fusion, const S
 // write to the input, and the segmenter may move or drop it.
 std::unique_ptr<Fusion> isolateUpdates(const Fusion& fusion);
 
-// All of the above.
+// All of the above, but for saturateCasts.
 std::unique_ptr<Fusion> simplify(const Fusion& fusion, SizeOracle& oracle);
 
 }  // namespace nvf

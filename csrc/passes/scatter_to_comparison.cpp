@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 
 #include "ir/rewriter.h"
 #include "ops/alias.h"
@@ -30,6 +31,11 @@ std::optional<int> oneHotAxis(const Expr& scatter) {
   return indexed;
 }
 
+TensorView* combined(const Combination& combination, TensorView* table, Val* source) {
+  static constexpr std::array kOps{"add", "mul", "maximum", "minimum"};
+  return pointwise(kOps.at(static_cast<size_t>(combination.kind)), {table, source});
+}
+
 }  // namespace
 
 std::unique_ptr<Fusion> scatterToComparison(const Fusion& fusion) {
@@ -47,7 +53,9 @@ std::unique_ptr<Fusion> scatterToComparison(const Fusion& fusion) {
         TensorView* checked = indexSelect(positions, 0, inputs[2]->asTensor());
         Shape along_axis(table->rank(), 1);
         along_axis[*axis] = table->shape()[*axis];
-        return {where(pointwise("eq", {reshape(positions, along_axis), checked}), inputs[1], table)};
+        const std::optional<Combination>& combination = old.as<Scatter>()->combination;
+        return {where(pointwise("eq", {reshape(positions, along_axis), checked}),
+                      combination ? combined(*combination, table, inputs[1]) : inputs[1], table)};
       });
 }
 

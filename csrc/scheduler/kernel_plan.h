@@ -4,7 +4,9 @@
 #include <variant>
 
 #include "scheduler/rows/rows_plan.h"
+#include "scheduler/run_sum/run_sum_plan.h"
 #include "scheduler/scan/scan_plan.h"
+#include "scheduler/sort/sort_plan.h"
 
 namespace nvf {
 
@@ -12,7 +14,7 @@ template <KernelKind... Kinds>
 using OneOf = std::variant<Kinds...>;
 
 // The kinds of kernel. The first that matches a region plans it.
-using KernelPlan = OneOf<ScanPlan, RowsPlan>;
+using KernelPlan = OneOf<RunSumPlan, SortPlan, ScanPlan, RowsPlan>;
 
 inline const Plan& summaryOf(const KernelPlan& plan) {
   return *std::visit([](const Plan& common) { return &common; }, plan);

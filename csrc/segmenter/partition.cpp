@@ -74,24 +74,24 @@ void Partition::splitUntilSchedulable(std::vector<TensorView*> pending) {
     if (trial.refusal.cut != nullptr && !roots_.contains(trial.refusal.cut)) {
       std::ranges::copy(roots_.add(trial.refusal.cut), std::back_inserter(pending));
       pending.push_back(expr.output());
-    } else if (!trial.microseconds) {
-      split();
-    } else if (libraryIsFaster(expr, *trial.microseconds)) {
+    } else if (libraryIsFaster(expr, trial.microseconds)) {
       left_to_library_.insert(&expr);
+      split();
+    } else if (!trial.microseconds) {
       split();
     }
   }
 }
 
 // A kernel computes its operands as it goes. For the library, another kernel must store them.
-bool Partition::libraryIsFaster(const Expr& expr, double generated) {
+bool Partition::libraryIsFaster(const Expr& expr, std::optional<double> generated) {
   std::optional<double> library = libraryMicroseconds(expr, options_.device, oracle_);
   for (TensorView* operand : library ? expr.tensorInputs() : std::vector<TensorView*>()) {
     if (!roots_.isRead(operand)) {
       *library += attemptAlone(*operand->definition()).microseconds.value_or(0);
     }
   }
-  return library && *library < generated;
+  return library && (!generated || *library < *generated);
 }
 
 void Partition::addGroup(const Expr& expr) {

@@ -60,7 +60,7 @@ class Partition {
   void setInputs(int group, std::vector<TensorView*> inputs);
   Trial attempt(Region region);
   Trial attemptAlone(const Expr& expr);
-  bool libraryIsFaster(const Expr& expr, double generated);
+  bool libraryIsFaster(const Expr& expr, std::optional<double> generated);
 
   const SchedulerOptions& options_;
   SizeOracle oracle_;  // A scratch one: trials leave no guards.

@@ -59,10 +59,20 @@ Roots::Roots(const Fusion& fusion, const SizeOracle& oracle)
       pin(expr->tensorInput());
       pin(expr->output());  // Its chain of loads would hold up any large kernel.
     }
+    if (expr->is<RunSum>()) {
+      for (TensorView* table : {expr->tensorInput(1), expr->tensorInput(2)}) {
+        add(table);
+        pin(table);
+      }
+    }
+    // In registers a 16-bit float is widened, which keeps no NaN's bits.
+    if (expr->is<Bitcast>() && isHalf(expr->tensorInput()->dtype())) {
+      add(expr->output());
+    }
     if (expr->is<AtenOp, Scatter>()) {
       std::ranges::for_each(expr->outputs(), [&](TensorView* output) { pin(output); });
     }
-    if (expr->is<Reduce, Scan, WindowReduce>()) {
+    if (expr->isCollective()) {
       std::ranges::for_each(expr->outputs(), [&](TensorView* output) { add(output); });
     }
   }

@@ -135,8 +135,8 @@ bool tryRecomputing(TensorView* tensor, Partition& partition,
   constexpr size_t kMostReaders = 4;
   const int producer = partition.producerOf(tensor);
   const std::set<int> readers = partition.readersOf(tensor);
-  if (partition.roots().isPinned(tensor) || tensor->definition()->is<Reduce, Scan, WindowReduce>() ||
-      readers.empty() || readers.size() > kMostReaders) {
+  if (partition.roots().isPinned(tensor) || tensor->definition()->isCollective() || readers.empty() ||
+      readers.size() > kMostReaders) {
     return false;
   }
   // Its own operands may have lived only in the producer's registers, and must then be stored.

@@ -10,6 +10,7 @@
 #include "ops/ragged.h"
 #include "ops/reductions.h"
 #include "ops/scans.h"
+#include "ops/sorting.h"
 #include "torch_integration/python/bindings.h"
 
 namespace nvf {
@@ -28,6 +29,7 @@ void bindOps(pybind11::module_& module) {
   def("pointwise", &pointwise);
   def("cast", &cast);
   def("copy", &copy);
+  def("bitcast", &bitcast);
 
   def("tensor_input", [](Fusion& fusion, const Shape& shape, DataType dtype,
                          std::vector<std::optional<bool>> contiguity, std::vector<int64_t> stride_order) {
@@ -58,6 +60,7 @@ void bindOps(pybind11::module_& module) {
   def("take_along_dim", &takeAlongDim);
   def("index_select", &indexSelect);
   def("index", &index);
+  pybind11::class_<Combination>(module, "Combination").def(pybind11::init(&combinationNamed));
   def("scatter", &scatter);
   def("index_copy", &indexCopy);
   def("index_put", &indexPut);
@@ -73,6 +76,11 @@ void bindOps(pybind11::module_& module) {
   def("var_mean", &varMean);
   def("max_with_index", &maxWithIndex);
   def("min_with_index", &minWithIndex);
+
+  def("sort", &sort);
+  def("topk", &topk);
+  def("kth_value", &kthValue);
+  def("median", &median);
 
   def("as_nested", &asNested);
   def("as_nested_by_offsets", &asNestedByOffsets);

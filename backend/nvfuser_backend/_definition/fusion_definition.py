@@ -55,7 +55,7 @@ class FusionDefinition:
         self._given_options = dict(options or {})
         self._options = resolve_options(None, options)
         self._recording = Recording()
-        self._programs: dict[torch.device, tuple[Program, list[int | None]]] = {}
+        self._programs: dict[tuple[torch.device, bool], tuple[Program, list[int | None]]] = {}
         self._length_when_built = 0
         self.ops = Operators(self._recording)
 
@@ -126,9 +126,10 @@ class FusionDefinition:
             self._programs, self._length_when_built = {}, len(self._recording)
         device = inputs[0].device if inputs else torch.get_default_device()
         flat = flatten_inputs(self._recording.inputs, inputs)
-        if device not in self._programs:
-            self._programs[device] = self._build_program(device, len(flat))
-        program, ragged_dims = self._programs[device]
+        key = device, torch.are_deterministic_algorithms_enabled()
+        if key not in self._programs:
+            self._programs[key] = self._build_program(device, len(flat))
+        program, ragged_dims = self._programs[key]
         return assemble_outputs(ragged_dims, iter(program(flat)))
 
     def _build_program(self, device: torch.device, inputs: int) -> tuple[Program, list[int | None]]:

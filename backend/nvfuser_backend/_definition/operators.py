@@ -53,6 +53,10 @@ def _size(_fusion: _C.Fusion, x: _C.TensorView, dim: int) -> _C.Sym:
     return x.shape[dim]
 
 
+def _combination(name: str) -> _C.Combination:
+    return _C.Combination(name, torch.are_deterministic_algorithms_enabled())
+
+
 def _in_default_type(reduction: Callable[..., Any]) -> Callable[..., Any]:
     return lambda x, dims, keepdim: reduction(x, dims, keepdim, None)
 
@@ -74,6 +78,13 @@ class Operators:
         (result,) = self._recording.add_op(name, lambda _, *args: build(*args), [*arguments], [Tensor])
         return checked_tensor(result)
 
+    def _pair(self, name: str, build: Callable[..., Any], x: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+        arguments = [checked_tensor(x), *rest]
+        first, second = self._recording.add_op(
+            name, lambda _, *args: build(*args), arguments, [Tensor, Tensor]
+        )
+        return checked_tensor(first), checked_tensor(second)
+
     def _pointwise(self, name: str, *operands: Operand) -> Tensor:
         return self._add(name, lambda *args: _C.pointwise(name, args, None), *map(_operand, operands))
 
@@ -89,6 +100,10 @@ class Operators:
 
     def cast(self, x: Tensor, dtype: torch.dtype) -> Tensor:
         return self._add("cast", _C.cast, checked_tensor(x), dtype)
+
+    def bitcast(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        """``x.view(dtype)``, for a type of the same size."""
+        return self._add("bitcast", _C.bitcast, checked_tensor(x), dtype)
 
     def size(self, x: Tensor, dim: int) -> Size:
         """Stands wherever an extent, a bound or a number does."""
@@ -154,7 +169,31 @@ class Operators:
 
     def scatter(self, x: Tensor, dim: int, index: Tensor, source: Operand) -> Tensor:
         arguments = checked_tensor(x), operator.index(dim), checked_tensor(index), _operand(source)
-        return self._add("scatter", _C.scatter, *arguments)
+        return self._add("scatter", lambda *args: _C.scatter(*args, None), *arguments)
+
+    def scatter_reduce(self, x: Tensor, dim: int, index: Tensor, source: Operand, reduce: str) -> Tensor:
+        """Combines by "sum", "prod", "amax" or "amin", with `x`'s own values."""
+        arguments = checked_tensor(x), operator.index(dim), checked_tensor(index), _operand(source)
+        return self._add(
+            "scatter_reduce", lambda *args: _C.scatter(*args[:4], _combination(args[4])), *arguments, reduce
+        )
+
+    def index_add(self, x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+        arguments = checked_tensor(x), operator.index(dim), checked_tensor(index), checked_tensor(source)
+        return self._add("index_add", lambda *args: _C.index_copy(*args, _combination("sum")), *arguments)
+
+    def sort(self, x: Tensor, dim: int = -1, descending: bool = False) -> tuple[Tensor, Tensor]:
+        """Values and positions. Like the three below, it is stable."""
+        return self._pair("sort", _C.sort, x, operator.index(dim), bool(descending))
+
+    def topk(self, x: Tensor, k: Extent, dim: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
+        return self._pair("topk", _C.topk, x, _extent(k), operator.index(dim), bool(largest))
+
+    def kthvalue(self, x: Tensor, k: Extent, dim: int = -1, keepdim: bool = False) -> tuple[Tensor, Tensor]:
+        return self._pair("kthvalue", _C.kth_value, x, _extent(k), operator.index(dim), bool(keepdim))
+
+    def median(self, x: Tensor, dim: int = -1, keepdim: bool = False) -> tuple[Tensor, Tensor]:
+        return self._pair("median", _C.median, x, operator.index(dim), bool(keepdim))
 
     def sum(self, x: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
         return self._reduce("sum", _in_default_type(_C.sum), x, dim, keepdim)
@@ -205,14 +244,10 @@ class Operators:
     def var_mean(
         self, x: Tensor, dim: Dims = None, keepdim: bool = False, correction: float = 1
     ) -> tuple[Tensor, Tensor]:
-        def build(
-            _fusion: _C.Fusion, x: _C.TensorView, dims: list[int], keepdim: bool, correction: float
-        ) -> Any:
+        def build(x: _C.TensorView, dims: list[int], keepdim: bool, correction: float) -> Any:
             return _C.var_mean(x, dims, correction, keepdim)
 
-        arguments = [checked_tensor(x), _dims(dim), bool(keepdim), float(correction)]
-        variance, mean = self._recording.add_op("var_mean", build, arguments, [Tensor, Tensor])
-        return checked_tensor(variance), checked_tensor(mean)
+        return self._pair("var_mean", build, x, _dims(dim), bool(keepdim), float(correction))
 
 
 def _add_pointwise_methods() -> None:

@@ -19,7 +19,7 @@ from .._diagnostics.messages import report_failure
 from .._diagnostics.reproducer import script_for_nodes
 from .._extension import _C
 from .._interop.aten_ops import add_aten_op, flatten_results, is_collective, is_on_lists, is_view
-from .._interop.data_types import data_type
+from .._interop.data_types import data_type, is_float8, kernels_take
 from .._interop.source_lines import source_line
 from .._interop.symbols import Symbols, UnknownSizeError
 from .._options import Options
@@ -127,7 +127,7 @@ class FusionBuilder:
 
     def _data_type(self, value: torch.Tensor) -> _C.DataType:
         usable = self._options.target != "aten" and (
-            value.device == self._device or self._is_host_scalar(value)
+            value.device == self._device or (self._is_host_scalar(value) and not is_float8(value.dtype))
         )
         return data_type(value.dtype) if usable else _C.DataType.opaque
 
@@ -189,6 +189,8 @@ class FusionBuilder:
             if isinstance(value, torch.Tensor) and self._data_type(value) == _C.DataType.opaque:
                 kind = value.dtype if value.device == self._device else value.device
                 raise NotGeneratedError(f"kernels do not handle tensors of {kind}")
+            if isinstance(value, torch.Tensor) and not kernels_take(op, value.dtype):
+                raise NotGeneratedError(f"kernels only move and convert {value.dtype}")
         if self._sees_storage and not is_view(op) and not all(map(_fills_its_storage, results)):
             raise NotGeneratedError("as_strided may read its storage beyond its elements")
         if eager_refuses(op, *map_arg((node.args, node.kwargs), lambda x: x.meta.get("val"))):

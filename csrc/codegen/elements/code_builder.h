@@ -26,6 +26,13 @@ struct Statement {
   std::vector<Statement> body;
 };
 
+// `const auto name = [&](parameters) { body };`
+inline Statement function(const std::string& name, const std::string& parameters, Statement body) {
+  return {.kind = Statement::Kind::Function,
+          .text = "const auto " + name + " = [&](" + parameters + ")",
+          .body = {std::move(body)}};
+}
+
 void printCuda(const Statement& statement, int indent, std::string& out);
 
 // An expression, and the outermost scope in which it means something.

@@ -56,6 +56,12 @@ bool needsRounding(const Node& node, const ElementGraph& graph) {
 
 }  // namespace
 
+const char* reducerName(Reduce::Kind kind) {
+  static constexpr std::array kNames{"Sum",    "Product", "Max",     "Min",
+                                     "ArgMax", "ArgMin",  "Welford", "SoftmaxSums"};
+  return kNames.at(static_cast<size_t>(kind));
+}
+
 void ElementEmitter::loadIndicesOf(const Sym& address) {
   loadIndicesOf(Node{.index = address});
 }
@@ -133,6 +139,12 @@ Value ElementEmitter::compute(NodeId id) {
     }
     case Kind::Cast:
       return cast(node);
+    case Kind::Bitcast: {
+      const Value source = value(node.operands[0]);
+      return named(node, {concat("fromStoredBits<", cudaName(node.dtype), ">(storedBits<",
+                                 cudaName(graph_.nodes[node.operands[0]].dtype), ">(", source.text, "))"),
+                          source.depth});
+    }
     case Kind::Pointwise:
       return pointwise(node);
     case Kind::Random:
@@ -251,8 +263,16 @@ Value ElementEmitter::cast(const Node& node) {
   if (widened(operand.dtype) == widened(node.dtype)) {
     return source;
   }
-  // As in ATen, a negative float wraps into an unsigned type.
-  const bool through_integer = isFloating(operand.dtype) && node.dtype == DataType::UInt8;
+  // As in ATen, float8 converts by way of float, and a negative float wraps into an unsigned type.
+  if (isFloat8(operand.dtype) || isFloat8(node.dtype)) {
+    signature_.include("float8/casts.cuh");
+    source.text = isFloat8(operand.dtype) ? concat("fromFloat8(", source.text, ")") : source.text;
+  }
+  if (isFloat8(node.dtype)) {
+    return named(node, {concat("toFloat8<", cudaName(node.dtype), ">(static_cast<float>(", source.text, "))"),
+                        source.depth});
+  }
+  const bool through_integer = operand.dtype > DataType::Int64 && node.dtype == DataType::UInt8;
   const std::string text = through_integer ? concat("static_cast<Int64>(", source.text, ")") : source.text;
   return named(node, {concat("static_cast<", registerType(node.dtype), ">(", text, ")"), source.depth});
 }
@@ -291,9 +311,19 @@ Value ElementEmitter::random(const Node& node) {
                       std::max(block.depth, slot.depth)});
 }
 
+// The function that writes so many consecutive lanes, up to its opening bracket.
+std::string ElementEmitter::writing(const Store& store, int64_t lanes, int64_t alignment) {
+  if (const std::optional<Reduce::Kind> combination = store.combination()) {
+    signature_.include("scatter/combine.cuh");
+    return concat("combineVector<", reducerName(*combination), ", ", lanes, ", ", alignment, ">(");
+  }
+  return concat("storeVector<", lanes, ", ", alignment, ">(");
+}
+
 void ElementEmitter::store(const std::vector<const Store*>& stores, const std::string& condition,
                            const std::function<void()>& also) {
   struct Pending {
+    const Store* store;
     std::string values;
     std::string offsets;
     LaneAccess access;
@@ -309,7 +339,12 @@ void ElementEmitter::store(const std::vector<const Store*>& stores, const std::s
   std::vector<Pending> pending;
   indexer_.openLaneLoop();
   for (const Store* store : stores) {
-    Pending next{lane_array(registerType(store->tensor->dtype()), "result", unrounded(store->value).text)};
+    if (const auto diverted = diverted_.find(store); diverted != diverted_.end()) {
+      diverted->second(value(store->value));
+      continue;
+    }
+    Pending next{store,
+                 lane_array(registerType(store->tensor->dtype()), "result", unrounded(store->value).text)};
     loadIndicesOf(store->offset);
     next.access = indexer_.analyze(*store->tensor, store->offset, {});
     if (next.access.kind != LaneAccess::Kind::Consecutive) {
@@ -322,17 +357,20 @@ void ElementEmitter::store(const std::vector<const Store*>& stores, const std::s
   }
   code_.close();
 
-  for (size_t i = 0; i < stores.size(); ++i) {
-    const auto& [values, offsets, access] = pending[i];
-    const std::string buffer = signature_.output(stores[i]->tensor);
+  for (const auto& [store, values, offsets, access] : pending) {
+    const std::string buffer = signature_.output(store->tensor);
     if (offsets.empty()) {
-      code_.guardedLine(concat("storeVector<", lanes, ", ", access.alignment, ">(", buffer, " + (",
+      code_.guardedLine(concat(writing(*store, lanes, access.alignment), buffer, " + (",
                                indexer_.print(access.offset).text, "), ", values, ");"),
                         condition);
     } else {
       const char* lane = indexer_.laneSubscript();
       indexer_.openLaneLoop();
-      code_.guardedLine(concat("store(", buffer, " + ", offsets, lane, ", ", values, lane, ");"), condition);
+      code_.guardedLine(store->combination()
+                            ? concat(writing(*store, 1, access.alignment), buffer, " + ", offsets, lane,
+                                     ", &", values, lane, ");")
+                            : concat("store(", buffer, " + ", offsets, lane, ", ", values, lane, ");"),
+                        condition);
       code_.close();
     }
   }

@@ -21,6 +21,10 @@ class ElementEmitter {
   void beginSection(AxisSet varying, int section) { varying_ = varying, section_ = section; }
   // From now on a node's value is read from somewhere else, or computed again if `read` is empty.
   void redirect(NodeId id, std::function<Value()> read);
+  // From now on a store's value goes to `write`, lane by lane, and not to its tensor.
+  void divert(const Store& store, std::function<void(const Value&)> write) {
+    diverted_[&store] = std::move(write);
+  }
   // The variable that holds a reduction's merged state.
   void setState(int reduction, const Value& state) { states_[reduction] = state; }
 
@@ -45,6 +49,7 @@ class ElementEmitter {
   Value cast(const Node& node);
   Value pointwise(const Node& node);
   Value random(const Node& node);
+  std::string writing(const Store& store, int64_t lanes, int64_t alignment);
   Value named(const Node& node, const Value& expression);
 
   CodeBuilder& code_;
@@ -54,8 +59,12 @@ class ElementEmitter {
   AxisSet varying_ = 0;
   int section_ = 0;
   std::map<NodeId, std::function<Value()>> redirected_;
+  std::map<const Store*, std::function<void(const Value&)>> diverted_;
   std::map<int, Value> states_;
 };
+
+// The device library's template.
+const char* reducerName(Reduce::Kind kind);
 
 // ", condition" as a last argument, or nothing.
 inline std::string lastArgument(const Value& condition) {

@@ -51,9 +51,7 @@ Statement Functor::storing(const std::string& name, const std::vector<NodeId>& l
 }
 
 Statement Functor::finish(const std::string& name) {
-  return {.kind = Statement::Kind::Function,
-          .text = concat("const auto ", name, " = [&](", join(parameters_), ")"),
-          .body = {std::move(code_).finish()}};
+  return function(name, join(parameters_), std::move(code_).finish());
 }
 
 }  // namespace nvf

@@ -1,6 +1,7 @@
-// Collects a kernel's parameters as its body asks for them.
+// Collects a kernel's parameters and headers as its body asks for them.
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -21,7 +22,10 @@ class Signature {
   std::string workspace() { return declare({.kind = Kind::Workspace}, "workspace"); }
   std::string firstBlock() { return declare({.kind = Kind::FirstBlock}, "first"); }
   std::string randomState() { return declare({.kind = Kind::RandomState}, "random"); }
+  // For a file of the device library outside core/ and rows/.
+  void include(const std::string& header) { headers_.insert(header); }
 
+  const std::set<std::string>& headers() const { return headers_; }
   const std::vector<KernelArgument>& arguments() const { return arguments_; }
   std::vector<std::string> declarations(const std::string& index_type) const;
 
@@ -33,6 +37,7 @@ class Signature {
 
   std::vector<KernelArgument> arguments_;
   std::vector<std::string> names_;
+  std::set<std::string> headers_;
 };
 
 }  // namespace nvf

@@ -83,6 +83,40 @@ void Emission::openStepLoop(int unroll) {
   bind(tiling.columns, column);
 }
 
+void Emission::acrossTiles(const std::function<void(Emission& turned)>& emit) {
+  const int64_t side = tiling.tileSide();
+  const int64_t lanes = tiling.transposed_lanes;
+  const int64_t across = tiling.threads() / (side / lanes);
+  const Tiling exchanged{.rows = {.axes = tiling.columns.axes,
+                                  .lanes = lanes,
+                                  .threads = side / lanes,
+                                  .blocks = tiling.columns.blocks},
+                         .columns = {.axes = tiling.rows.axes, .threads = across, .steps = side / across},
+                         .rows_fastest = true};
+  Emission turned(kernel, graph, exchanged, shared, code.nested());
+  turned.row.block = column.block;
+  if (column.round != 0) {
+    turned.row.round = turned.indexer.variable("round", roundsOf(tiling.columns, graph));
+  }
+  turned.column.block = row.block;
+  turned.bind(exchanged.rows, turned.row);
+  turned.openStepLoop();
+  emit(turned);
+  turned.code.close();
+  code.append(std::move(turned.code));
+}
+
+Sym Emission::placeInTile(DataType dtype) const {
+  return nvf::placeInTile(tiling, dtype, row.thread * tiling.rows.lanes + indexer.lane(),
+                          column.step * tiling.columns.threads + column.thread);
+}
+
+Sym Emission::placeAcrossTile(const Emission& turned, DataType dtype) const {
+  return nvf::placeInTile(tiling, dtype,
+                          turned.column.step * turned.tiling.columns.threads + turned.column.thread,
+                          turned.row.thread * turned.tiling.lanes());
+}
+
 std::string Emission::allZero(const std::vector<Sym>& values) {
   std::string test;
   for (const Sym& value : values) {

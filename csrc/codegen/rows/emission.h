@@ -28,6 +28,12 @@ struct Emission {
   // Opens a loop over the thread's steps, and binds the columns in it.
   void openStepLoop(int unroll = Statement::kUnrollFully);
 
+  // Emits a loop over the same tile with the roles of the two spreads exchanged.
+  void acrossTiles(const std::function<void(Emission& turned)>& emit);
+  // Of the present lane, and of the present vector of such a loop.
+  Sym placeInTile(DataType dtype) const;
+  Sym placeAcrossTile(const Emission& turned, DataType dtype) const;
+
   std::string print(const Sym& value) { return indexer.print(value).text; }
   // A test that each of the values is zero; empty if they always are.
   std::string allZero(const std::vector<Sym>& values);

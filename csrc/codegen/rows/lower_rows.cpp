@@ -1,126 +1,11 @@
-// The outline of a kernel of rows, of which each family uses some parts:
-//
-//   for each round of rows
-//     fetch the row, if it is resident
-//     for each pass
-//       for each round of columns: fetch, then for each step and lane compute, reduce and store
-//       the same for the elements that peeling left over
-//       merge the reductions across threads
-//     store what belongs to the row
-//   store the columns' results, or their partial results
+// A kernel of rows: an outline for each of its spaces, and perhaps a second kernel that finishes a reduction.
 #include "codegen/kind.h"
-#include "codegen/rows/reduction_emitter.h"
-#include "codegen/rows/staging.h"
+#include "codegen/rows/outline.h"
 #include "errors.h"
 #include "scheduler/rows/rows_plan.h"
 
 namespace nvf {
 namespace {
-
-class SpaceLowering {
- public:
-  SpaceLowering(KernelContext& kernel, const ElementGraph& graph, const Tiling& tiling,
-                const SharedMemory& shared, const WorkspaceLayout* workspace)
-      : out_(kernel, graph, tiling, shared), graph_(graph), tiling_(tiling), workspace_(workspace) {}
-
-  Statement run() && {
-    reductions_.announceBlock();
-    reductions_.declare(reductions_.select(Level::Column));
-    const Sym rounds = graph_.windows ? roundsOfWindow() : roundsOf(tiling_.rows, graph_);
-    staging_.beginRows();
-    if (tiling_.rows.blocks) {
-      reductions_.awaitPeers();
-    }
-    out_.row.round = out_.indexer.openLoop("row_round", rounds, tiling_.rows_in_flight);
-    out_.bind(tiling_.rows, out_.row);
-    lowerRow(rounds != 1);
-    out_.code.close();
-    staging_.endRows();
-    if (graph_.hasReductions(Level::Column)) {
-      out_.openStepLoop();
-      reductions_.mergeColumns();
-      if (graph_.windows) {
-        out_.elements.store(graph_.storesOf(Level::Column), out_.allZero({out_.row.thread}));
-      } else {
-        reductions_.storeColumnPartials(*workspace_);
-      }
-      out_.code.close();
-    }
-    return std::move(out_.code).finish();
-  }
-
- private:
-  // The sections of a row.
-  static constexpr int kVectors = 0;
-  static constexpr int kEdges = 1;
-
-  Sym roundsOfWindow() {
-    const Windows& windows = *graph_.windows;
-    const Sym length = ElementGraph::loadedIndex(windows.length, graph_.extents[windows.position] + 1);
-    out_.elements.loadIndicesOf(length);
-    return ceilDiv(length, tiling_.rows.threads);
-  }
-
-  void lowerRow(bool has_next) {
-    out_.elements.beginSection(axesOf(tiling_.columns), kVectors);
-    staging_.beginRow(has_next);
-    for (int pass = 0; pass < graph_.passes(); ++pass) {
-      staging_.beginPass(pass);
-      reductions_.declare(reductions_.select(Level::Row, pass));
-      out_.elements.beginSection(axesOf(tiling_.columns), kVectors);
-      staging_.forEachStep(pass, [&] { lowerElements(pass, pass == 0); });
-      if (tiling_.columns.head) {
-        lowerEdges(pass);
-      }
-      if (pass == 0 && !tiling_.rows.blocks) {
-        reductions_.awaitPeers();
-      }
-      reductions_.mergeRows(pass);
-    }
-
-    out_.indexer.setLanes(tiling_.rows.lanes);
-    if (tiling_.splitsRows()) {
-      reductions_.storeRowPartials(*workspace_);
-    } else if (const auto stores = graph_.storesOf(Level::Row); !stores.empty()) {
-      out_.elements.store(stores, out_.allZero({out_.column.thread, out_.column.block}));
-    }
-    out_.indexer.setLanes(tiling_.lanes());
-  }
-
-  void lowerEdges(int pass) {
-    const Spread& columns = tiling_.columns;
-    out_.elements.beginSection(axesOf(columns), kEdges);
-    staging_.setActive(false);
-    out_.indexer.setLanes(1);
-    const Sym step = out_.indexer.openLoop("step", ceilDiv(Sym(2 * columns.lanes), columns.threads), 1);
-    out_.bindEdge(columns, step * columns.threads + out_.column.thread, out_.column.block);
-    // Only a few threads have an edge element, so the others skip the arithmetic too.
-    out_.code.open({.kind = Statement::Kind::If, .text = out_.code.predicates(out_.code.depth()).back()});
-    lowerElements(pass, false);
-    out_.code.close();
-    out_.code.close();
-    out_.indexer.setLanes(tiling_.lanes());
-    staging_.setActive(true);
-  }
-
-  void lowerElements(int pass, bool keep_values) {
-    out_.elements.store(graph_.storesOf(Level::Element, pass), "", [&] {
-      if (keep_values) {
-        staging_.keepValues();
-      }
-      reductions_.addElements(reductions_.select(Level::Row, pass));
-      reductions_.addElements(reductions_.select(Level::Column, pass));
-    });
-    reductions_.addVectors();
-  }
-
-  Emission out_;
-  const ElementGraph& graph_;
-  const Tiling& tiling_;
-  const WorkspaceLayout* workspace_;
-  Staging staging_{out_};
-  ReductionEmitter reductions_{out_};
-};
 
 Kernel assemble(const std::string& name, KernelContext& context, const Tiling& tiling, const Sym& blocks,
                 const SharedMemory& shared, Statement body) {
@@ -153,7 +38,7 @@ Kernel lowerSpaces(const std::string& name, KernelContext context, const RowsPla
   Sym blocks;
   for (size_t i = 0; i < plan.spaces.size(); ++i) {
     const Sym own = blocksOf(plan.tilings[i], plan.spaces[i]);
-    Statement code = SpaceLowering(context, plan.spaces[i], plan.tilings[i], shared, workspace).run();
+    Statement code = lowerOutline(context, plan.spaces[i], plan.tilings[i], shared, {.workspace = workspace});
     blocks += own;
     if (i + 1 == plan.spaces.size()) {
       body.body.push_back(std::move(code));

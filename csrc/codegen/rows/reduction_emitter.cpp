@@ -1,7 +1,5 @@
 #include "codegen/rows/reduction_emitter.h"
 
-#include <array>
-
 #include "codegen/kind.h"
 #include "errors.h"
 
@@ -10,11 +8,8 @@ namespace {
 
 // The device library's type for what a thread adds to.
 std::string reducerType(const ElementGraph& graph, int number) {
-  static constexpr std::array kNames{"Sum",    "Product", "Max",     "Min",
-                                     "ArgMax", "ArgMin",  "Welford", "SoftmaxSums"};
   const Reduction& reduction = graph.reductions[number];
-  return concat(kNames.at(static_cast<size_t>(reduction.kind)), "<",
-                cudaName(graph.nodes[reduction.input].dtype),
+  return concat(reducerName(reduction.kind), "<", cudaName(graph.nodes[reduction.input].dtype),
                 Reduce::givesPosition(reduction.kind) ? ", Index>" : ">");
 }
 

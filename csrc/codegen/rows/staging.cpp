@@ -55,7 +55,7 @@ void Staging::beginPass(int pass) {
 
 void Staging::forEachStep(int pass, const std::function<void()>& body) {
   const Tiling& tiling = out_.tiling;
-  const bool tiled = residence_ == Residence::Tiles;
+  const bool tiled = residence_ == Residence::Tiles && !tiling.staged.empty();
   const Sym rounds = tiling.isResident() ? 1 : roundsOf(tiling.columns, out_.graph);
   out_.column.round = out_.indexer.openLoop("round", rounds, 1);
   if (tiled) {
@@ -193,47 +193,23 @@ void Staging::prefetch() {
 }
 
 void Staging::fetchTiles() {
-  const Tiling& tiling = out_.tiling;
-  const int64_t side = tiling.tileSide();
-  const int64_t lanes = tiling.transposed_lanes;
-  const int64_t across = tiling.threads() / (side / lanes);
-  // The same tiles, with the roles of the two spreads exchanged.
-  const Tiling turned{.rows = {.axes = tiling.columns.axes,
-                               .lanes = lanes,
-                               .threads = side / lanes,
-                               .blocks = tiling.columns.blocks},
-                      .columns = {.axes = tiling.rows.axes, .threads = across, .steps = side / across},
-                      .rows_fastest = true};
-  Emission reader(out_.kernel, out_.graph, turned, out_.shared, out_.code.nested());
-  reader.row.block = out_.column.block;
-  if (out_.column.round != 0) {
-    reader.row.round = reader.indexer.variable("round", roundsOf(tiling.columns, out_.graph));
-  }
-  reader.column.block = out_.row.block;
-  reader.bind(turned.rows, reader.row);
-  reader.openStepLoop();
-
-  for (const NodeId load : tiling.staged) {
-    const DataType dtype = out_.graph.nodes[load].dtype;
-    const std::string tile = reader.code.freshName("tile");
-    reader.code.line(
-        concat("auto* const ", tile, " = ", sharedAt(cudaName(dtype), out_.shared.staged.at(load)), ";"), 0);
-    const Sym written = placeInTile(tiling, dtype, reader.column.step * across + reader.column.thread,
-                                    reader.row.thread * lanes);
-    const LaneAccess access = reader.elements.analyze(load);
-    reader.code.line(concat("storePacked<", std::min(lanes * sizeOf(dtype), kVectorBytes), ">(", tile, " + (",
-                            reader.print(written), "), ", reader.elements.loadVector(load, access).text,
-                            ");"));
-    out_.elements.redirect(load, [this, tile, dtype] {
-      const Sym row = out_.row.thread * out_.tiling.rows.lanes + out_.indexer.lane();
-      const Sym column = out_.column.step * out_.tiling.columns.threads + out_.column.thread;
-      return Value{
-          concat("load(", tile, " + (", out_.print(placeInTile(out_.tiling, dtype, row, column)), "))"),
-          Value::kPerLane};
-    });
-  }
-  reader.code.close();
-  out_.code.append(std::move(reader.code));
+  out_.acrossTiles([&](Emission& reader) {
+    for (const NodeId load : out_.tiling.staged) {
+      const DataType dtype = out_.graph.nodes[load].dtype;
+      const std::string tile = reader.code.freshName("tile");
+      reader.code.line(
+          concat("auto* const ", tile, " = ", sharedAt(cudaName(dtype), out_.shared.staged.at(load)), ";"),
+          0);
+      const LaneAccess access = reader.elements.analyze(load);
+      reader.code.line(concat("storePacked<", std::min(reader.tiling.lanes() * sizeOf(dtype), kVectorBytes),
+                              ">(", tile, " + (", reader.print(out_.placeAcrossTile(reader, dtype)), "), ",
+                              reader.elements.loadVector(load, access).text, ");"));
+      out_.elements.redirect(load, [this, tile, dtype] {
+        return Value{concat("load(", tile, " + (", out_.print(out_.placeInTile(dtype)), "))"),
+                     Value::kPerLane};
+      });
+    }
+  });
 }
 
 }  // namespace nvf

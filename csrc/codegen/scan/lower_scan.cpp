@@ -11,9 +11,8 @@ template <>
 LoweredKernels lowerKind(const ScanPlan& plan, const std::string& name, KernelContext& context) {
   const ElementGraph& graph = plan.spaces.front();
   const Tiling& tiling = plan.tiling;
-  for (const Store& store : graph.stores) {
-    context.signature.output(store.tensor);
-  }
+  context.signature.include("scan/scan.cuh");
+  declareOutputs(plan, context);
   const auto hole = [&] {
     auto functor = std::make_unique<Functor>(context, graph, tiling.lanes());
     functor->addIndex("row", tiling.rows.axes, tiling.rows_fastest, tiling.rows.threads);

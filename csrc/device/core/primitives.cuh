@@ -1,4 +1,4 @@
-// Everything that only a GPU can do. The emulator replaces this file, and no other, with a host twin.
+// What only a GPU can do. The emulator replaces this file with a host twin.
 #pragma once
 
 #include "core/types.cuh"
@@ -157,6 +157,21 @@ NVF_DEVICE float unpackHalf(unsigned short bits) {
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
   return value;
 }
+
+#if __CUDA_ARCH__ >= 890
+#define NVF_CONVERTS_FLOAT8
+// Rounded to nearest even, and no further than the largest finite value.
+template <typename T>
+NVF_DEVICE Word saturateToFloat8(float value) {
+  unsigned short pair;
+  if constexpr (kSame<T, Float8E4M3>) {
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(0.0F), "f"(value));
+  } else {
+    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(0.0F), "f"(value));
+  }
+  return pair;
+}
+#endif
 
 NVF_DEVICE Word multiplyHigh(Word a, Word b) {
   return __umulhi(a, b);

@@ -4,8 +4,8 @@
 #include "core/vector.cuh"
 
 // The last component that starts at or before `place`, or 0. Unless kChunk is 0, places count chunks.
-template <int kChunk, typename Index>
-NVF_DEVICE int componentAt(const Int64* starts, Index count, Index stride, Int64 place) {
+template <int kChunk, typename Index, typename T>
+NVF_DEVICE int componentAt(const T* starts, Index count, Index stride, Int64 place) {
   Index last = 0;
   for (Index left = count; left > 1; left -= left / 2) {
     const Index middle = last + left / 2;

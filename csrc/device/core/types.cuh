@@ -16,25 +16,28 @@ struct BFloat16 {
   unsigned short bits;
 };
 
-template <typename T>
-struct Widen {
-  using Type = T;
+// Float8 has no arithmetic, so it stays as it is in registers too.
+enum class Float8E4M3 : UInt8 {};
+enum class Float8E5M2 : UInt8 {};
+enum class Float8E8M0 : UInt8 {};
+
+template <bool kFirst, typename First, typename Second>
+struct Choice {
+  using Type = First;
 };
-template <>
-struct Widen<Half> {
-  using Type = float;
+template <typename First, typename Second>
+struct Choice<false, First, Second> {
+  using Type = Second;
 };
-template <>
-struct Widen<BFloat16> {
-  using Type = float;
-};
-template <typename T>
-using Widened = typename Widen<T>::Type;
+template <bool kFirst, typename First, typename Second>
+using Either = typename Choice<kFirst, First, Second>::Type;
 
 template <typename A, typename B>
 constexpr bool kSame = false;
 template <typename A>
 constexpr bool kSame<A, A> = true;
+template <typename T>
+using Widened = Either<kSame<T, Half> || kSame<T, BFloat16>, float, T>;
 template <typename T>
 constexpr bool kFloating = kSame<T, float> || kSame<T, double>;
 

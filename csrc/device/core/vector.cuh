@@ -72,6 +72,21 @@ NVF_DEVICE Vector<T, kLanes> pack(const Widened<T>* values) {
   return vector;
 }
 
+// A value as it lies in memory, and back.
+template <typename T>
+NVF_DEVICE UInt64 storedBits(Widened<T> value) {
+  const Vector<T, 1> element = pack<T, 1>(&value);
+  return sizeof(T) == 8 ? UInt64{element.words[element.kWords - 1]} << 32 | element.words[0]
+                        : element.words[0];
+}
+template <typename T>
+NVF_DEVICE Widened<T> fromStoredBits(UInt64 bits) {
+  Vector<T, 1> element;
+  element.words[element.kWords - 1] = static_cast<Word>(bits >> 32);
+  element.words[0] = static_cast<Word>(bits);
+  return element[0];
+}
+
 // The nearest value that a half type holds.
 template <typename T>
 NVF_DEVICE float roundTo(float value) {

@@ -42,6 +42,7 @@ std::vector<Access> accessesOf(const ElementGraph& graph, const SizeOracle& orac
   }
   for (const Store& store : graph.stores) {
     accesses.push_back(describe(graph, store.tensor, store.offset, std::nullopt, oracle));
+    accesses.back().store = static_cast<int>(&store - graph.stores.data());
   }
   return accesses;
 }
@@ -60,6 +61,7 @@ double instructionsOf(const Node& node) {
       return 200;  // A dozen loads, each waiting for the last.
     case Node::Kind::Host:
     case Node::Kind::After:
+    case Node::Kind::Bitcast:
     case Node::Kind::Reduced:
       return 0;
     default:

@@ -9,6 +9,9 @@ namespace nvf {
 // What a launch costs the host and the device together, in microseconds.
 constexpr double kLaunchMicroseconds = 4;
 
+// What the device computes in the time that it moves a byte.
+constexpr double kInstructionsPerByte = 9;
+
 struct Access {
   const TensorView* tensor;
   Sym offset;
@@ -16,6 +19,7 @@ struct Access {
   // Estimates, which may steer only choices that are right at any size.
   std::vector<int64_t> strides;  // Along each axis, at the origin.
   double bytes;                  // Counting each distinct element once.
+  int store = -1;                // Its number.
 
   int64_t elementBytes() const { return sizeOf(tensor->dtype()); }
 };

@@ -13,6 +13,12 @@ Sym withAxesAt(const Sym& value, AxisSet axes, const std::function<int64_t(int a
   });
 }
 
+std::optional<Reduce::Kind> Store::combination() const {
+  const Scatter* scatter = tensor->definition()->as<Scatter>();
+  return scatter != nullptr && scatter->combination ? std::optional(scatter->combination->kind)
+                                                    : std::nullopt;
+}
+
 Sym ElementGraph::count(AxisSet axes) const {
   Sym total = 1;
   for (int axis = 0; axis < std::ssize(extents); ++axis) {
@@ -98,7 +104,7 @@ std::vector<NodeId> ElementGraph::leaves() const {
 }
 
 int ElementGraph::passes() const {
-  int last = 0;
+  int last = term ? nodes[*term].pass : 0;
   for (const Reduction& reduction : reductions) {
     last = std::max(last, nodes[reduction.input].pass);
   }
@@ -133,6 +139,9 @@ std::vector<NodeId> ElementGraph::workOf(std::optional<int> pass) const {
   for (const Store* store : storesOf(Level::Element, pass)) {
     work.push_back(store->value);
   }
+  if (term && (!pass || nodes[*term].pass == pass)) {
+    work.push_back(*term);
+  }
   return work;
 }
 
@@ -141,12 +150,16 @@ void ElementGraph::markQuickNodes() {
   for (const Store& store : stores) {
     precise[store.value] = true;
   }
+  if (term) {
+    precise[*term] = true;
+  }
   for (size_t id = nodes.size(); id-- > 0;) {
     Node& node = nodes[id];
     const bool users_own = node.kind == Node::Kind::Pointwise &&
                            (node.expr->origin() == nullptr || !node.expr->origin()->in_half_op);
     node.quick = isHalf(node.dtype) || (node.dtype == DataType::Float && !precise[id] && !users_own);
-    const bool continuous = node.kind != Node::Kind::Pointwise || node.expr->as<Pointwise>()->op->continuous;
+    const bool continuous = node.kind == Node::Kind::Pointwise ? node.expr->as<Pointwise>()->op->continuous
+                                                               : node.kind != Node::Kind::Bitcast;
     for (const NodeId operand : node.operands) {
       precise[operand] = precise[operand] || !node.quick || !continuous;
     }

@@ -38,11 +38,12 @@ struct Node {
     After,      // Operand 0, once the other operands have been checked.
     Select,     // Operand 0 where `condition`, else operand 1.
     Cast,       // Of operand 0.
+    Bitcast,    // Likewise.
     Pointwise,  // `expr`'s op.
     Random,     // `expr`'s element at `index`.
     Reduced,    // Result `result` of reduction number `reduction`, whose input is operand 0.
     Searched,   // `expr`'s search for operand 0 among the `index` entries of `source`.
-    Given,      // A leaf: the skeleton provides `expr`'s element at `index`, from the operands.
+    Given,      // A leaf: the skeleton provides result `result` of `expr` at `index` along the row.
   };
 
   Kind kind;
@@ -74,6 +75,9 @@ struct Store {
   Level level;
   NodeId value;
   Sym offset;
+
+  // How a scatter joins the value with what is there, if it does.
+  std::optional<Reduce::Kind> combination() const;
 };
 
 // In the space of a WindowReduce the rows fall into groups, one for each window. A column's results are
@@ -95,6 +99,7 @@ struct ElementGraph {
   std::vector<Node> nodes;  // Operands first.
   std::vector<Reduction> reductions;
   std::vector<Store> stores;
+  std::optional<NodeId> term;  // What a skeleton takes from each element.
   std::optional<Windows> windows;
 
   // The index variable that stands for a Checked node, and back.
@@ -127,7 +132,7 @@ struct ElementGraph {
   int passes() const;
   int passOf(const Store& store) const;
   std::vector<const Store*> storesOf(Level level, std::optional<int> pass = std::nullopt) const;
-  // What a pass, or any, computes for each element: reductions' inputs and stored values.
+  // What a pass, or any, computes for each element: reductions' inputs, stored values and the term.
   std::vector<NodeId> workOf(std::optional<int> pass) const;
 
   // Marks the results of ops on 16-bit floats, and the steps inside such ops from which only continuous ones

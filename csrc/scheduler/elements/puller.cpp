@@ -163,12 +163,16 @@ NodeId Puller::load(const Request& request) {
 
 NodeId Puller::compute(const Expr& expr, const Request& request) {
   const DataType dtype = request.tensor->dtype();
-  if (std::optional<std::vector<NodeId>> operands = leaves_ ? leaves_(*this, request) : std::nullopt) {
+  if (std::optional<Leaf> leaf = leaves_ ? leaves_(*this, request) : std::nullopt) {
     return intern({.kind = Kind::Given,
                    .dtype = dtype,
-                   .operands = std::move(*operands),
-                   .index = linearize(request.point, request.tensor->shape()),
-                   .expr = &expr});
+                   .operands = std::move(leaf->operands),
+                   .index = leaf->column,
+                   .expr = &expr,
+                   .result = request.tensor == expr.output() ? 0 : 1});
+  }
+  if (expr.is<Scan, Sort, RunSum>()) {
+    throw Refusal{concat("has a ", opName(expr.op()), ", which its kind does not compute")};
   }
   const auto from = [&](Coordinates point) {
     return pull({expr.tensorInput(), std::move(point), request.condition, request.for_column});
@@ -177,6 +181,9 @@ NodeId Puller::compute(const Expr& expr, const Request& request) {
       Overloaded{
           [&](const Pointwise&) { return pullPointwise(expr, request); },
           [&](const Cast&) { return pullOperand(expr.inputs()[0], request, dtype); },
+          [&](const Bitcast&) {
+            return intern({.kind = Kind::Bitcast, .dtype = dtype, .operands = {from(request.point)}});
+          },
           [&](const Iota&) {
             return intern({.kind = Kind::Position, .dtype = dtype, .index = request.point[0]});
           },
@@ -193,9 +200,6 @@ NodeId Puller::compute(const Expr& expr, const Request& request) {
             return after(value, checks);
           },
           [&](const Reduce&) { return pullReduced(expr, request); },
-          [&](const Scan&) -> NodeId {
-            throw Refusal{"has running totals, which its kind does not compute"};
-          },
           [&](const WindowReduce&) { return pullWindowReduced(expr, request); },
           [&](const Search&) { return pullSearched(expr, request); },
           [&](const Scatter&) -> NodeId { throw Refusal{"reads the result of a scatter"}; },
@@ -411,7 +415,7 @@ NodeId Puller::intern(Node node) {
     }
   }
 
-  node.axes = graph_.axesOf(node.index);
+  node.axes = graph_.axesOf(node.index) | (node.kind == Kind::Given ? graph_.rows() : 0);
   for (const Sym& clause : node.condition.clauses()) {
     node.axes |= graph_.axesOf(clause);
   }

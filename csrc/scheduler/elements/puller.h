@@ -29,9 +29,13 @@ class Puller {
     bool operator==(const Request&) const = default;
   };
 
-  // For an element that a skeleton computes itself: pulls the values that it needs for that, or refuses.
-  // Nothing for any other element.
-  using Leaves = std::function<std::optional<std::vector<NodeId>>(Puller&, const Request&)>;
+  // An element that a skeleton computes itself: its place along the row, and the values that it is made from.
+  struct Leaf {
+    Sym column;
+    std::vector<NodeId> operands;
+  };
+  // Describes such an element, or refuses it. Nothing for any other.
+  using Leaves = std::function<std::optional<Leaf>(Puller&, const Request&)>;
 
   Puller(const Region& region, const Shape& extents, AxisSet columns, Leaves leaves = nullptr);
 
@@ -42,6 +46,8 @@ class Puller {
   NodeId pull(const Request& request);
   // `point`, an element of storedElements(output), must be one-to-one with the space at that level.
   void addStore(TensorView* output, Level level, const Coordinates& point);
+  // `terms` has the space's shape.
+  void handOver(TensorView* terms) { graph_.term = pull({terms, graph_.coordinates, {}, false}); }
   ElementGraph finish() &&;
 
  private:

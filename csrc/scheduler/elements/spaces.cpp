@@ -137,6 +137,24 @@ void checkRank(const TensorView& reference) {
             " dimensions; the most is ", ElementGraph::kMostAxes);
 }
 
+Puller pullOutputs(const Region& region, TensorView* reference, AxisSet columns, Puller::Leaves leaves) {
+  checkRank(*reference);
+  Puller puller(region, reference->shape(), columns, std::move(leaves));
+  const Placements placements(region, puller.graph(), reference);
+  for (TensorView* output : region.outputs) {
+    const TensorView& elements = *storedElements(output);
+    const Placement* linked = placements.find(&elements);
+    std::optional<Placement> placement =
+        linked != nullptr ? *linked : placements.byCount(elements, Level::Row, ~columns);
+    placement = placement ? placement : placements.byCount(elements, Level::Element, ~AxisSet{0});
+    if (!placement) {
+      throw Refusal{"has an output that matches neither the elements nor the rows of its reduction"};
+    }
+    puller.addStore(output, placement->level, placement->point);
+  }
+  return puller;
+}
+
 }  // namespace
 
 std::vector<ElementGraph> elementwiseSpaces(const Region& region, bool cut_at_seams) {
@@ -172,21 +190,12 @@ std::vector<ElementGraph> elementwiseSpaces(const Region& region, bool cut_at_se
 
 ElementGraph spaceOfRows(const Region& region, TensorView* reference, const std::vector<int>& column_axes,
                          Puller::Leaves leaves) {
-  checkRank(*reference);
-  const AxisSet columns = axisBits(column_axes);
-  Puller puller(region, reference->shape(), columns, std::move(leaves));
-  const Placements placements(region, puller.graph(), reference);
-  for (TensorView* output : region.outputs) {
-    const TensorView& elements = *storedElements(output);
-    const Placement* linked = placements.find(&elements);
-    std::optional<Placement> placement =
-        linked != nullptr ? *linked : placements.byCount(elements, Level::Row, ~columns);
-    placement = placement ? placement : placements.byCount(elements, Level::Element, ~AxisSet{0});
-    if (!placement) {
-      throw Refusal{"has an output that matches neither the elements nor the rows of its reduction"};
-    }
-    puller.addStore(output, placement->level, placement->point);
-  }
+  return pullOutputs(region, reference, axisBits(column_axes), std::move(leaves)).finish();
+}
+
+ElementGraph spaceOfTerms(const Region& region, TensorView* terms, const std::vector<int>& column_axes) {
+  Puller puller = pullOutputs(region, terms, axisBits(column_axes), nullptr);
+  puller.handOver(terms);
   return std::move(puller).finish();
 }
 

@@ -15,6 +15,9 @@ std::vector<ElementGraph> elementwiseSpaces(const Region& region, bool cut_at_se
 ElementGraph spaceOfRows(const Region& region, TensorView* reference, const std::vector<int>& column_axes,
                          Puller::Leaves leaves = nullptr);
 
+// The same, and the graph hands each element of `terms` to a skeleton.
+ElementGraph spaceOfTerms(const Region& region, TensorView* terms, const std::vector<int>& column_axes);
+
 // Refuses spaces that no kernel can run together.
 void checkSpaces(const std::vector<ElementGraph>& spaces);
 

@@ -5,17 +5,20 @@
 #include <cmath>
 #include <map>
 
+#include "scheduler/elements/puller.h"
+
 namespace nvf {
 namespace {
 
-constexpr double kInstructionsPerByte = 9;  // What the device computes in the time that it moves one.
 constexpr double kMemoryLatencyMicroseconds = 0.7;
 constexpr double kCachedShare = 0.15;              // What reading a byte again from a cache costs.
 constexpr double kShareThatSaturatesMemory = 0.5;  // Of the multiprocessors.
 
 // A strided access moves whole sectors, though caches win some of that back.
 double wasteOf(const Access& access, const Tiling& tiling) {
-  if (tiling.fast().axes.empty() || (access.load && tiling.turns(*access.load))) {
+  if (tiling.fast().axes.empty() ||
+      (access.load ? tiling.turns(*access.load)
+                   : std::ranges::count(tiling.staged_stores, access.store) > 0)) {
     return 1;
   }
   return static_cast<double>(
@@ -45,6 +48,25 @@ double bytesMoved(const Problem& problem, const Tiling& tiling, const std::vecto
     bytes += fresh + (read.total - fresh) * kCachedShare;
   }
   return bytes;
+}
+
+// Atomics on one cache line take turns, and lines share the slices of L2.
+double atomicsMicroseconds(const Problem& problem, const Tiling& tiling) {
+  constexpr double kLineBytes = 128;
+  constexpr double kMostLinesAtOnce = 64;
+  constexpr double kTurnMicroseconds = 0.001;
+  double total = 0;
+  for (const Access& access : problem.accesses) {
+    if (!access.load && problem.graph.stores[access.store].combination() &&
+        std::ranges::count(tiling.staged_stores, access.store) == 0) {
+      const Store& store = problem.graph.stores[access.store];
+      const auto values = static_cast<double>(problem.oracle.estimate(storedElements(store.tensor)->numel()));
+      const bool in_vectors = !tiling.fast().axes.empty() && access.strides[tiling.fast().axes.back()] == 1;
+      total += values / static_cast<double>(in_vectors ? 2 * tiling.lanes() : 1) * kTurnMicroseconds /
+               std::clamp(bytesOf(*store.tensor, problem.oracle) / kLineBytes, 1.0, kMostLinesAtOnce);
+    }
+  }
+  return total;
 }
 
 }  // namespace
@@ -80,7 +102,8 @@ double estimateMicroseconds(const Problem& problem, const Tiling& tiling) {
   const double compute = instructions * estimate(graph.points()) / (kInstructionsPerByte * bandwidth * busy);
   const double round_trips = estimate(roundsOf(tiling.rows, graph) * roundsOf(tiling.columns, graph)) *
                              (tiling.isResident() ? 1 : graph.passes());
-  return std::max({memory, compute, round_trips * kMemoryLatencyMicroseconds}) +
+  return std::max({memory, compute, round_trips * kMemoryLatencyMicroseconds,
+                   atomicsMicroseconds(problem, tiling)}) +
          0.1 * std::min(memory, compute);
 }
 

@@ -11,6 +11,7 @@ namespace nvf {
 // Each is a pure function of sizes and device properties. It gives nothing for a problem that the next family
 // should have, and throws a Refusal for one that none can take.
 Tiling tilePointWise(const Problem& problem);
+std::optional<Tiling> tileBlockTables(const Problem& problem);
 std::optional<Tiling> tileTranspose(const Problem& problem);
 std::optional<Tiling> tileReduction(const Problem& problem);
 std::optional<Tiling> tileInnerPersistent(const Problem& problem);
@@ -32,8 +33,8 @@ Tiling reductionAxes(const Problem& problem, bool in_order = false);
 // How many steps keep about `bytes` of a thread's loads in flight.
 int64_t stepsInFlight(const Problem& problem, const Tiling& tiling, int64_t bytes);
 
-// Square tiles with the rows fastest, in which the loads that are contiguous along the columns are turned
-// in shared memory. None if there are no such loads, or if they would not fill tiles.
+// Square tiles with the rows fastest, in which the accesses that are contiguous along the columns are turned
+// in shared memory. None if there are no such accesses, or if they would not fill tiles.
 std::optional<Tiling> squareTiles(const Problem& problem, std::vector<int> rows, std::vector<int> columns,
                                   int64_t most_threads);
 

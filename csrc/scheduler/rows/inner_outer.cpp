@@ -10,7 +10,7 @@ namespace {
 
 // Times are an H100's, for a layer norm's backward on 64M bfloat16 elements in rows of the given length.
 constexpr int64_t kRegistersPerThread = 128;  // At 1024: 141 us, and 181 with 168 registers.
-constexpr int64_t kRegistersForRow = 80;  // The rest are for addresses and arithmetic.
+constexpr int64_t kRegistersForRow = 80;      // The rest are for addresses and arithmetic.
 
 // For one step of a thread: a state for each lane of each column reduction.
 int64_t stateRegisters(const Problem& problem, const Tiling& tiling) {
@@ -71,8 +71,8 @@ std::optional<Tiling> fit(const Problem& problem, Tiling tiling, Residence resid
                         : std::min(kRegistersPerThread,
                                    tiling.columns.steps * per_step + kRegistersPerThread - kRegistersForRow));
 
-  // A cluster lies within one group of multiprocessors, so large ones leave some of each group idle. At 65536:
-  // 177 us, 275 if all are counted, and 193 for three quarters.
+  // A cluster lies within one group of multiprocessors, so large ones leave some of each group idle. At
+  // 65536: 177 us, 275 if all are counted, and 193 for three quarters.
   const int64_t multiprocessors = blocks > 2 ? device.multiprocessors * 7 / 8 : device.multiprocessors;
   const int64_t resident = std::max<int64_t>(multiprocessors * tiling.blocks_per_multiprocessor / blocks, 1);
   tiling.rows.blocks = min(resident, blocksOf(tiling.rows, problem.graph));

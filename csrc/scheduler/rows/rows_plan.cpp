@@ -18,6 +18,7 @@ std::pair<const char*, Tiling> pickFamily(const Problem& problem, bool alone) {
            std::tuple("Reduction", &tileReduction, reduces && graph.passes() == 1),
            std::tuple("InnerPersistent", &tileInnerPersistent, reduces),
            std::tuple("OuterPersistent", &tileOuterPersistent, reduces),
+           std::tuple("PointWise", &tileBlockTables, alone),
            std::tuple("Transpose", &tileTranspose, alone),
        }) {
     if (const std::optional<Tiling> tiling = offered ? tile(problem) : std::nullopt) {

@@ -16,7 +16,8 @@ Sym placeInTile(const Tiling& tiling, DataType dtype, const Sym& row, const Sym&
   return row * tiling.tileSide() + floorDiv(row, tiling.rows.lanes) * (kVectorBytes / sizeOf(dtype)) + column;
 }
 
-SharedMemory::SharedMemory(const ElementGraph& graph, const Tiling& tiling, bool wide) {
+SharedMemory::SharedMemory(const ElementGraph& graph, const Tiling& tiling, bool wide, int64_t start) {
+  take(start);
   const int64_t stash = tiling.lanes() * tiling.threads() * tiling.columns.steps *
                         (tiling.residence == Residence::SharedAhead ? 2 : 1);
   for (const NodeId load : tiling.staged) {
@@ -24,6 +25,13 @@ SharedMemory::SharedMemory(const ElementGraph& graph, const Tiling& tiling, bool
     staged[load] =
         take(sizeOf(dtype) *
              (tiling.isStashed() ? stash : placeInTile(tiling, dtype, tiling.tileSide(), 0).constantTerm()));
+  }
+  for (const int store : tiling.staged_stores) {
+    const DataType dtype = graph.stores[store].tensor->dtype();
+    staged_stores[store] =
+        take(tiling.residence == Residence::Tiles
+                 ? sizeOf(dtype) * placeInTile(tiling, dtype, tiling.tileSide(), 0).constantTerm()
+                 : std::max(sizeOf(dtype), kWordBytes) * tiling.table_elements);
   }
 
   std::map<int, int64_t> words_of_pass;

@@ -24,11 +24,12 @@ struct SharedMemory {
     int64_t words;
   };
 
-  SharedMemory(const ElementGraph& graph, const Tiling& tiling, bool wide);
+  SharedMemory(const ElementGraph& graph, const Tiling& tiling, bool wide, int64_t start = 0);
   // For the second kernel, which merges the partial results of the reductions of `level`.
   SharedMemory(const ElementGraph& graph, const Tiling& finishing, Level level, bool wide);
 
   std::map<NodeId, int64_t> staged;
+  std::map<int, int64_t> staged_stores;
   std::map<int, Table> tables;  // By pass.
   int64_t scratch = 0;          // From here to the end, users give the memory back behind a barrier.
   int64_t bytes = 0;

@@ -58,7 +58,8 @@ std::ostream& operator<<(std::ostream& out, const Tiling& tiling) {
                                           "; held in shared memory", "; copied ahead to shared memory"};
   return out << "rows: " << tiling.rows << (tiling.rows_fastest ? ", fastest" : "")
              << "; columns: " << tiling.columns << (tiling.clustered ? ", one cluster" : "")
-             << kResidences.at(static_cast<size_t>(tiling.residence));
+             << kResidences.at(static_cast<size_t>(tiling.residence))
+             << (tiling.table_elements > 0 ? "; combined in shared memory" : "");
 }
 
 }  // namespace nvf

@@ -27,7 +27,7 @@ struct Spread {
 // How a thread's loads reach its arithmetic, and where a row waits between the passes over it.
 enum class Residence {
   Reread,  // Nowhere: each pass loads it again.
-  Tiles,   // The same, but loads that lie across the rows are turned in shared memory.
+  Tiles,   // The same, but accesses that lie across the rows are turned in shared memory.
   Registers,
   SharedMemory,
   SharedAhead,  // The same, while the block's next rows are copied in beside it.
@@ -47,6 +47,9 @@ struct Tiling {
   std::vector<NodeId> kept;
   // The loads that go through shared memory, or that a skeleton fetches first.
   std::vector<NodeId> staged;
+  // By number. They are turned in tiles, or else combined in a table of up to `table_elements` first.
+  std::vector<int> staged_stores;
+  int64_t table_elements = 0;
   int64_t transposed_lanes = 1;
   // The least that the compiler must leave registers for; 0 leaves it to the compiler.
   int64_t blocks_per_multiprocessor = 0;

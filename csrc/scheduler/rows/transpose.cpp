@@ -8,16 +8,19 @@
 namespace nvf {
 namespace {
 
-// Whether it is a large load that is contiguous along `axis`, and strided along `other`.
+// Whether it is large, contiguous along `axis` and strided along `other`, and can be turned. A store can be
+// only where a block has one tile.
 bool liesAlong(const Problem& problem, const Access& access, int axis, int other) {
-  return access.load && problem.isMajor(access) && access.strides[axis] == 1 &&
-         std::abs(access.strides[other]) > 1 &&
-         problem.graph.loadedIndicesOf(problem.graph.nodes[*access.load]).empty();
+  const ElementGraph& graph = problem.graph;
+  const bool can_turn = access.load ? graph.loadedIndicesOf(graph.nodes[*access.load]).empty()
+                                    : graph.reductions.empty() && !access.tensor->definition()->is<Scatter>();
+  return can_turn && problem.isMajor(access) && access.strides[axis] == 1 &&
+         std::abs(access.strides[other]) > 1;
 }
 
 }  // namespace
 
-// Rows are the axes inside the one along which a large load is contiguous, and columns the rest.
+// Rows are the axes inside the one along which a large access is contiguous, and columns the rest.
 std::optional<Tiling> tileTranspose(const Problem& problem) {
   const std::vector<int>& axes = problem.axes;
   for (const Access& access : problem.accesses) {
@@ -40,12 +43,15 @@ std::optional<Tiling> squareTiles(const Problem& problem, std::vector<int> rows,
   int64_t widest = 0;
   for (const Access& access : problem.accesses) {
     if (liesAlong(problem, access, tiling.columns.axes.back(), tiling.rows.axes.back())) {
-      tiling.staged.push_back(*access.load);
+      access.load ? tiling.staged.push_back(*access.load) : tiling.staged_stores.push_back(access.store);
       widest = std::max(widest, access.elementBytes());
     }
   }
-  const int64_t side = widest > 4 || problem.device.threads_per_block < 256 ? 32 : 64;
-  const int64_t bytes = std::ssize(tiling.staged) * side * (side * widest + kVectorBytes);
+  const int64_t side = widest > 4 || problem.device.threads_per_block < 256 ? 32
+                       : widest == 1 && problem.graph.reductions.empty()    ? 128
+                                                                            : 64;
+  const int64_t bytes =
+      (std::ssize(tiling.staged) + std::ssize(tiling.staged_stores)) * side * (side * widest + kVectorBytes);
   const auto fills_tiles = [&](const Spread& spread) {
     return problem.oracle.atLeast(problem.graph.count(axesOf(spread)), kShortestSide + 1);
   };

@@ -11,7 +11,7 @@ namespace {
 constexpr int64_t kLongestForOneBlock = 1 << 16;
 
 // A scan fits if its axis is the space's one column, and is wanted in order.
-std::optional<std::vector<NodeId>> pullTerm(Puller& puller, const Puller::Request& request) {
+std::optional<Puller::Leaf> pullTerm(Puller& puller, const Puller::Request& request) {
   const Expr& expr = *request.tensor->definition();
   if (!expr.is<Scan>()) {
     return std::nullopt;
@@ -25,7 +25,8 @@ std::optional<std::vector<NodeId>> pullTerm(Puller& puller, const Puller::Reques
   if (!fits) {
     throw Refusal{"needs running totals out of their order"};
   }
-  return std::vector{puller.pull({expr.tensorInput(), request.point, {}, false})};
+  return Puller::Leaf{graph.positionAlong(graph.columns),
+                      {puller.pull({expr.tensorInput(), request.point, {}, false})}};
 }
 
 Tiling tileScan(const Problem& problem) {

@@ -13,8 +13,7 @@ from torch._decomp import get_decompositions
 from torch._ops import OperatorBase
 from torch.utils._pytree import tree_leaves
 
-from ..._extension import _C
-from ..._interop.data_types import data_type
+from ..._interop.data_types import kernels_take
 
 # They register themselves.
 from . import adaptive_pooling, convolutions, elementwise, losses, movement, norms, sampling  # noqa: F401
@@ -52,7 +51,7 @@ def _where_kernels_can(op: Any, decomposition: Decomposition) -> Decomposition:
     def guarded(*args: Any, **kwargs: Any) -> Any:
         for value in tree_leaves((args, kwargs)):
             if isinstance(value, Tensor) and (
-                data_type(value.dtype) == _C.DataType.opaque or value.layout != torch.strided
+                not kernels_take(op, value.dtype) or value.layout != torch.strided
             ):
                 return NotImplemented
         return NotImplemented if eager_refuses(op, args, kwargs) else decomposition(*args, **kwargs)

@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 from ..._extension import _C
+from ..._interop.data_types import torch_type
 from .registry import Call, NotGeneratedError, Tensor, aten, converts, converts_several, prims, sym
 
 # Each piece of a generated cat costs every element a test.
@@ -26,6 +29,13 @@ def _same(_call: Call, x: Tensor) -> Tensor:
 )
 def _reshape(call: Call, x: Tensor, *_args: Any) -> Tensor:
     return _C.reshape(x, call.shape)
+
+
+@converts(aten.view.dtype)
+def _view_as_type(call: Call, x: Tensor, dtype: torch.dtype) -> Tensor:
+    if torch_type(x.dtype).itemsize != dtype.itemsize or _C.DataType.bool in (x.dtype, call.dtype):
+        raise NotGeneratedError("it views elements as booleans, or as ones of another size")
+    return _C.bitcast(x, call.dtype)
 
 
 @converts(aten.expand)

@@ -1,0 +1,47 @@
+// Fills the two holes of device/sort/sort.cuh.
+#include "codegen/kind.h"
+#include "codegen/rows/outline.h"
+#include "errors.h"
+#include "scheduler/sort/sort_plan.h"
+
+namespace nvf {
+namespace {
+
+void takeKey(Emission& out, const Value& key) {
+  const Sym slot = out.column.step * out.tiling.lanes() + out.indexer.lane();
+  const Sym position = out.indexer.resolve(out.graph.positionAlong(out.graph.columns));
+  out.code.guardedLine(concat("take(", out.print(slot), ", ", key.text, ", ", out.print(position), ");"));
+}
+
+Value readRank(Emission& out, const Node& leaf) {
+  out.elements.loadIndicesOf(leaf.index);
+  const Value rank = out.indexer.print(out.indexer.resolve(leaf.index));
+  return {concat(leaf.result == 0 ? "valueAt(" : "positionAt(", rank.text, ")"), rank.depth};
+}
+
+}  // namespace
+
+template <>
+LoweredKernels lowerKind(const SortPlan& plan, const std::string& name, KernelContext& context) {
+  context.signature.include("sort/sort.cuh");
+  declareOutputs(plan, context);
+  const SortMemory shared(plan, context.wide);
+  CodeBuilder code;
+  code.append(
+      function("before", "const auto& take",
+               lowerOutline(context, plan.spaces[0], plan.before, shared.before, {.take_term = takeKey})));
+  code.append(
+      function("after", "const auto& valueAt, const auto& positionAt",
+               lowerOutline(context, plan.spaces[1], plan.after, shared.after, {.read_leaf = readRank})));
+  code.line(concat("sortRows<SortOrder<", cudaName(plan.sort->output()->dtype()), ", ",
+                   plan.sort->as<Sort>()->descending, ">, ", plan.before.columns.threads, ", ",
+                   plan.itemsPerThread(), ", ", plan.ranks, ">(", sharedAt("Word", 0), ", before, after);"));
+  const Kernel launch{.name = name,
+                      .blocks = blocksOf(plan.before, plan.spaces[0]),
+                      .threads = plan.before.threads(),
+                      .shared_bytes = shared.after.bytes,
+                      .reversible = true};
+  return {{assemble(launch, context, 0, std::move(code).finish())}};
+}
+
+}  // namespace nvf

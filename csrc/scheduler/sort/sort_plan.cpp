@@ -1,0 +1,196 @@
+#include "scheduler/sort/sort_plan.h"
+
+#include <cmath>
+#include <functional>
+#include <unordered_set>
+
+#include "errors.h"
+#include "scheduler/elements/spaces.h"
+#include "scheduler/rows/families.h"
+
+namespace nvf {
+namespace {
+
+// A key with its position, as SortOrder packs them.
+int64_t itemBytes(const Expr& sort) {
+  return std::max(2 * sizeOf(sort.output()->dtype()), kWordBytes);
+}
+
+// They take half of 64 registers.
+int64_t mostItemsPerThread(const Expr& sort) {
+  return std::min<int64_t>(32 * kWordBytes / itemBytes(sort), 16);
+}
+
+int64_t longestRow(const Expr& sort, const DeviceProperties& device) {
+  return mostItemsPerThread(sort) * std::min<int64_t>(device.threads_per_block, 512);
+}
+
+Shape withoutAxis(Shape shape, int axis) {
+  shape.erase(shape.begin() + axis);
+  return shape;
+}
+
+// What does not need the sort's results, and what does.
+std::pair<Region, Region> partAt(const Expr& sort, const Region& region) {
+  std::unordered_set<const Expr*> later{&sort};
+  const auto is_later = [&](const TensorView* tensor) { return later.contains(tensor->definition()); };
+  for (const Expr* expr : region.exprs) {
+    if (std::ranges::any_of(expr->tensorInputs(), is_later)) {
+      later.insert(expr);
+    }
+  }
+  Region before = region;
+  Region after = region;
+  std::erase_if(before.outputs, is_later);
+  std::erase_if(after.outputs, std::not_fn(is_later));
+  return {before, after};
+}
+
+// The tensor with the longest rows that is stored or reduced after the sort, and whose rows are the sort's.
+TensorView* widestAfter(const Expr& sort, const Region& after, const SizeOracle& oracle) {
+  const auto is_sorted = [&](const TensorView* tensor) { return tensor->definition() == &sort; };
+  std::vector<TensorView*> tensors = after.outputs;
+  std::erase_if(tensors, is_sorted);
+  const Region computed = Region::behind(tensors, [&](const TensorView* tensor) {
+    return is_sorted(tensor) || std::ranges::count(after.inputs, tensor) > 0;
+  });
+  std::ranges::transform(tensors, tensors.begin(), storedElements);
+  for (const Expr* expr : computed.exprs) {
+    if (expr->is<Reduce>()) {
+      tensors.push_back(expr->tensorInput());
+    }
+  }
+  const int axis = sort.as<Sort>()->axis;
+  TensorView* widest = sort.output();
+  for (TensorView* tensor : tensors) {
+    if (tensor->rank() == widest->rank() &&
+        withoutAxis(tensor->shape(), axis) == withoutAxis(widest->shape(), axis) &&
+        oracle.estimate(tensor->shape()[axis]) > oracle.estimate(widest->shape()[axis])) {
+      widest = tensor;
+    }
+  }
+  return widest;
+}
+
+// The sorted row waits in shared memory, so any of its ranks can be read.
+std::optional<Puller::Leaf> pullRank(Puller& puller, const Puller::Request& request) {
+  const Sort* sort = request.tensor->definition()->as<Sort>();
+  if (sort == nullptr) {
+    return std::nullopt;
+  }
+  if (withoutAxis(request.point, sort->axis) != withoutAxis(puller.graph().coordinates, sort->axis)) {
+    throw Refusal{"needs a sorted value outside the row that it belongs to"};
+  }
+  return Puller::Leaf{sort->first + request.point[sort->axis]};
+}
+
+// Both holes must give a row to the same threads, so rows go in the order of their axes, not of memory.
+Tiling alongRows(const Problem& problem, int64_t threads) {
+  if (problem.graph.hasReductions(Level::Column) || !problem.graph.storesOf(Level::Column).empty()) {
+    throw Refusal{"reduces across the rows that it sorts"};
+  }
+  Tiling tiling{
+      .rows = {.axes = problem.axesAmong(problem.graph.rows())},
+      .columns = {.axes = problem.axesAmong(problem.graph.columns), .threads = threads, .blocks = 1}};
+  std::ranges::sort(tiling.rows.axes);
+  problem.vectorize(tiling.columns, false);
+  fillBlock(tiling, problem, 128);
+  return tiling;
+}
+
+double networkMicroseconds(const SortPlan& plan, const Problem& problem) {
+  constexpr double kInstructionsPerWordAndStage = 3;
+  const double row = static_cast<double>(plan.itemsPerThread() * plan.before.columns.threads);
+  const double bits = std::log2(plan.ranks);
+  const double held =
+      std::min(static_cast<double>(plan.ranks) / static_cast<double>(plan.itemsPerThread()), 1.0);
+  const double stages = (bits + 1) * (bits / 2 + (std::log2(row) - bits) * held);
+  const int64_t blocks =
+      std::max(problem.oracle.estimate(blocksOf(plan.before, problem.graph)), problem.device.multiprocessors);
+  const auto words =
+      static_cast<double>(blocks * plan.before.rows.threads * itemBytes(*plan.sort)) * row / kWordBytes;
+  return words * stages * kInstructionsPerWordAndStage /
+         (kInstructionsPerByte * problem.device.bytes_per_microsecond);
+}
+
+// As sortRows lays it out.
+int64_t tableBytes(const SortPlan& plan) {
+  const int64_t held = std::min(plan.ranks, plan.itemsPerThread());
+  const int64_t threads = plan.before.columns.threads;
+  return plan.before.rows.threads * (threads > kWarpSize ? threads : plan.ranks / held) * (held + 1) *
+         itemBytes(*plan.sort);
+}
+
+}  // namespace
+
+bool SortPlan::matches(const Region& region) {
+  return std::ranges::any_of(region.exprs, &Expr::is<Sort>);
+}
+
+std::vector<SortPlan> SortPlan::candidates(const Region& region, const DeviceProperties& device,
+                                           SizeOracle& oracle) {
+  if (std::ranges::count_if(region.exprs, &Expr::is<Sort, WindowReduce>) > 1) {
+    throw Refusal{"has another sort, or a ragged reduction"};
+  }
+  const Expr& sort = **std::ranges::find_if(region.exprs, &Expr::is<Sort>);
+  const auto& [axis, descending, first] = *sort.as<Sort>();
+  const int64_t longest = longestRow(sort, device);
+  const int64_t length =
+      roundUpToPowerOfTwo(oracle.upperBoundUpTo(sort.tensorInput()->shape()[axis], 2 * longest));
+  if (length > longest) {
+    throw Refusal{"sorts rows that are too long for a block"};
+  }
+  const auto [earlier, later] = partAt(sort, region);
+  SortPlan plan{{.scheduler = "Sort",
+                 .spaces = {spaceOfTerms(earlier, sort.tensorInput(), {axis}),
+                            spaceOfRows(later, widestAfter(sort, later, oracle), {axis}, pullRank)}},
+                &sort};
+  checkSpaces(plan.spaces);
+  plan.ranks = roundUpToPowerOfTwo(oracle.upperBound(first + sort.output()->shape()[axis]));
+
+  const int64_t items = std::min(mostItemsPerThread(sort), length);
+  const int64_t threads = length / items;
+  const Problem before(plan.spaces[0], device, oracle);
+  plan.before = alongRows(before, threads);
+  plan.before.columns.steps = items / plan.before.lanes();
+  plan.before.residence = Residence::Registers;
+
+  const Problem after(plan.spaces[1], device, oracle);
+  plan.after = alongRows(after, threads);
+  Spread& columns = plan.after.columns;
+  const int64_t share =
+      ceilDiv(oracle.upperBoundUpTo(after.graph.count(after.graph.columns), length), threads);
+  columns.lanes = std::min(columns.lanes, roundUpToPowerOfTwo(share));
+  columns.steps = ceilDiv(share, columns.lanes);
+
+  plan.shared_bytes = SortMemory(plan, false).after.bytes;
+  plan.microseconds = kLaunchMicroseconds + estimateMicroseconds(before, plan.before) +
+                      networkMicroseconds(plan, before) + estimateMicroseconds(after, plan.after);
+  return {std::move(plan)};
+}
+
+// Only for rows that no block holds. ATen's radix sort moves keys and positions twice for each byte of the
+// key.
+std::optional<double> SortPlan::libraryMicroseconds(const Expr& expr, const DeviceProperties& device,
+                                                    const SizeOracle& oracle) {
+  if (!expr.is<Sort>() ||
+      oracle.estimate(expr.tensorInput()->shape()[expr.as<Sort>()->axis]) <= longestRow(expr, device)) {
+    return std::nullopt;
+  }
+  const int64_t passes = sizeOf(expr.output()->dtype());
+  const auto bytes =
+      static_cast<double>(oracle.estimate(expr.tensorInput()->numel()) * (passes + sizeOf(DataType::Int64)));
+  return static_cast<double>(passes) * (kLaunchMicroseconds + 2 * bytes / device.bytes_per_microsecond);
+}
+
+SortMemory::SortMemory(const SortPlan& plan, bool wide)
+    : before(plan.spaces[0], plan.before, wide, tableBytes(plan)),
+      after(plan.spaces[1], plan.after, wide, before.bytes) {}
+
+std::ostream& operator<<(std::ostream& out, const SortPlan& plan) {
+  return out << "before: space [" << join(plan.spaces[0].extents) << "]; " << plan.before
+             << "\nsorts the first " << plan.ranks << "\nafter: space [" << join(plan.spaces[1].extents)
+             << "]; " << plan.after;
+}
+
+}  // namespace nvf

@@ -1,0 +1,35 @@
+// A sort or selection of each row, with any work on those rows before and after it. The spaces are those of
+// the two holes, and each is a whole outline of Rows, so it may reduce along the row.
+#pragma once
+
+#include "scheduler/plan.h"
+#include "scheduler/rows/shared_memory.h"
+
+namespace nvf {
+
+struct SortPlan : Plan {
+  const Expr* sort;
+  Tiling before;
+  Tiling after;
+  int64_t ranks;  // How many of the first are sorted: a power of two.
+
+  int64_t itemsPerThread() const { return before.columns.steps * before.lanes(); }
+
+  static bool matches(const Region& region);
+  static std::vector<SortPlan> candidates(const Region& region, const DeviceProperties& device,
+                                          SizeOracle& oracle);
+  static std::optional<double> libraryMicroseconds(const Expr& expr, const DeviceProperties& device,
+                                                   const SizeOracle& oracle);
+};
+
+// The skeleton's table comes first, then what the holes' reductions need.
+struct SortMemory {
+  SortMemory(const SortPlan& plan, bool wide);
+
+  SharedMemory before;
+  SharedMemory after;
+};
+
+std::ostream& operator<<(std::ostream& out, const SortPlan& plan);
+
+}  // namespace nvf
