@@ -1,4 +1,4 @@
-// Fills the two holes of device/sort/sort.cuh.
+// Fills the two holes of a skeleton in device/sort.
 #include "codegen/kind.h"
 #include "codegen/rows/outline.h"
 #include "errors.h"
@@ -23,7 +23,8 @@ Value readRank(Emission& out, const Node& leaf) {
 
 template <>
 LoweredKernels lowerKind(const SortPlan& plan, const std::string& name, KernelContext& context) {
-  context.signature.include("sort/sort.cuh");
+  const SortMethod& method = plan.method;
+  context.signature.include(method.by_radix ? "sort/radix_sort.cuh" : "sort/network_sort.cuh");
   declareOutputs(plan, context);
   const SortMemory shared(plan, context.wide);
   CodeBuilder code;
@@ -33,15 +34,18 @@ LoweredKernels lowerKind(const SortPlan& plan, const std::string& name, KernelCo
   code.append(
       function("after", "const auto& valueAt, const auto& positionAt",
                lowerOutline(context, plan.spaces[1], plan.after, shared.after, {.read_leaf = readRank})));
-  code.line(concat("sortRows<SortOrder<", cudaName(plan.sort->output()->dtype()), ", ",
-                   plan.sort->as<Sort>()->descending, ">, ", plan.before.columns.threads, ", ",
-                   plan.itemsPerThread(), ", ", plan.ranks, ">(", sharedAt("Word", 0), ", before, after);"));
+  const std::string order = concat("SortOrder<", cudaName(plan.sort->output()->dtype()), ", ",
+                                   plan.sort->as<Sort>()->descending, ", ", method.item_bytes, ">");
+  code.line(concat(method.by_radix ? "radixSort<" : "networkSort<", order, ", ", method.threads, ", ",
+                   method.items, ", ", method.by_radix ? method.blocks : method.ranks, ">(",
+                   sharedAt("Word", 0), ", before, after);"));
   const Kernel launch{.name = name,
                       .blocks = blocksOf(plan.before, plan.spaces[0]),
                       .threads = plan.before.threads(),
                       .shared_bytes = shared.after.bytes,
-                      .reversible = true};
-  return {{assemble(launch, context, 0, std::move(code).finish())}};
+                      .blocks_per_cluster = method.blocks,
+                      .reversible = method.blocks == 1};
+  return {{assemble(launch, context, plan.before.blocks_per_multiprocessor, std::move(code).finish())}};
 }
 
 }  // namespace nvf

@@ -51,12 +51,20 @@ NVF_DEVICE Word sharedAddress(const void* pointer) {
   return static_cast<Word>(__cvta_generic_to_shared(pointer));
 }
 
-// Writes to the place in block `rank`'s shared memory that `local` has in this block's.
-// That block must have started, and not yet ended.
-NVF_DEVICE void storeToPeer(Word* local, int rank, Word word) {
+// The place in block `rank`'s shared memory that `local` has in this block's. To use it, that block must have
+// started, and not yet ended.
+NVF_DEVICE Word addressAtPeer(const Word* local, int rank) {
   Word remote;
   asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(sharedAddress(local)), "r"(rank));
-  asm volatile("st.shared::cluster.u32 [%0], %1;" ::"r"(remote), "r"(word) : "memory");
+  return remote;
+}
+NVF_DEVICE void storeToPeer(Word* local, int rank, Word word) {
+  asm volatile("st.shared::cluster.u32 [%0], %1;" ::"r"(addressAtPeer(local, rank)), "r"(word) : "memory");
+}
+NVF_DEVICE Word loadFromPeer(const Word* local, int rank) {
+  Word word;
+  asm volatile("ld.shared::cluster.u32 %0, [%1];" : "=r"(word) : "r"(addressAtPeer(local, rank)));
+  return word;
 }
 
 // One access of 1, 2, 4, 8 or 16 bytes, aligned to its size, to global or shared memory.

@@ -37,9 +37,11 @@ Grid::Grid(std::string name, const ExportedKernel& kernel, const LaunchShape& sh
                .wait_for_copies = callMethod<&Grid::waitForCopies>,
                .sync_block = callMethod<&Grid::syncBlock>,
                .shuffle = callMethod<&Grid::shuffle>,
+               .match = callMethod<&Grid::match>,
                .arrive_at_cluster = callMethod<&Grid::arriveAtCluster>,
                .wait_for_cluster = callMethod<&Grid::waitForCluster>,
                .store_to_peer = callMethod<&Grid::storeToPeer>,
+               .load_from_peer = callMethod<&Grid::loadFromPeer>,
                .fail_index_check = callMethod<&Grid::failIndexCheck>,
                .fail_overflow = callMethod<&Grid::failOverflow>},
       threads_(shape.blocks_per_cluster * shape.threads),
@@ -142,8 +144,8 @@ void Grid::endThread() {
   }
   Block& block = blocks_[current_->rank];
   if (--block.running_threads == 0 && block.cluster_waits < block.cluster_waits_owed) {
-    throw InternalError(
-        concat(describe(*block.owed_to), ": storeToPeer to rank ", current_->rank, ", which may have ended"));
+    throw InternalError(concat(describe(*block.owed_to), ": ", block.owed_for, " rank ", current_->rank,
+                               ", which may have ended"));
   }
 }
 
@@ -216,17 +218,32 @@ void Grid::syncBlock() {
 }
 
 unsigned Grid::shuffle(unsigned word, int source) {
-  current_->word = word;
   current_->source_lane = source & (kWarp - 1);
+  return meetWarp(word,
+                  [](const Offers& offered, const Thread& thread) { return offered[thread.source_lane]; });
+}
+
+unsigned Grid::match(unsigned word) {
+  return meetWarp(word, [](const Offers& offered, const Thread& thread) {
+    unsigned lanes = 0;
+    for (unsigned lane = 0; lane < kWarp; ++lane) {
+      lanes |= (offered[lane] == thread.word ? 1U : 0U) << lane;
+    }
+    return lanes;
+  });
+}
+
+unsigned Grid::meetWarp(unsigned word, unsigned (*answer)(const Offers&, const Thread&)) {
+  current_->word = word;
   Waiters& warp = blocks_[current_->rank].at_shuffle[current_->index / kWarp];
   warp.push_back(current_);
   if (std::ssize(warp) == kWarp) {
-    std::array<unsigned, kWarp> offered{};
+    Offers offered{};
     for (const Thread* thread : warp) {
       offered[thread->index % kWarp] = thread->word;
     }
     for (Thread* thread : warp) {
-      thread->word = offered[thread->source_lane];
+      thread->word = answer(offered, *thread);
     }
     release(warp);
   }
@@ -260,28 +277,38 @@ void Grid::waitForCluster() {
   block.cluster_waits = std::max(block.cluster_waits, ++current_->cluster_waits);
 }
 
-// Judged by the barriers before and after the store, so the verdict does not depend on the seed.
 void Grid::storeToPeer(unsigned* local, int rank, unsigned word) {
-  memory_.check(current_->rank, local, sizeof(word), Memory::Space::Shared, true);
+  std::memcpy(placeAtPeer(local, rank, "storeToPeer to"), &word, sizeof(word));
+  current_->has_unpublished_stores |= rank != current_->rank;
+}
+
+unsigned Grid::loadFromPeer(const unsigned* local, int rank) {
+  unsigned word = 0;
+  std::memcpy(&word, placeAtPeer(local, rank, "loadFromPeer of"), sizeof(word));
+  return word;
+}
+
+// Judged by the barriers before and after the access, so the verdict does not depend on the seed.
+char* Grid::placeAtPeer(const unsigned* local, int rank, const char* access) {
+  memory_.check(current_->rank, local, sizeof(*local), Memory::Space::Shared, true);
   if (rank < 0 || rank >= shape_.blocks_per_cluster) {
-    throw Fault(concat("storeToPeer to rank ", rank, ", which is outside the cluster"));
+    throw Fault(concat(access, " rank ", rank, ", which is outside the cluster"));
   }
   if (rank != current_->rank) {
     Block& peer = blocks_[rank];
     if (current_->cluster_waits == 0) {
-      throw Fault(concat("storeToPeer to rank ", rank, ", which may not have started"));
+      throw Fault(concat(access, " rank ", rank, ", which may not have started"));
     }
     if (peer.running_threads == 0) {
-      throw Fault(concat("storeToPeer to rank ", rank, ", which may have ended"));
+      throw Fault(concat(access, " rank ", rank, ", which may have ended"));
     }
     if (peer.cluster_waits_owed <= current_->cluster_arrivals) {
       peer.cluster_waits_owed = current_->cluster_arrivals + 1;
       peer.owed_to = current_;
+      peer.owed_for = access;
     }
-    current_->has_unpublished_stores = true;
   }
-  const ptrdiff_t offset = reinterpret_cast<char*>(local) - memory_.shared(current_->rank);
-  std::memcpy(memory_.shared(rank) + offset, &word, sizeof(word));
+  return memory_.shared(rank) + (reinterpret_cast<const char*>(local) - memory_.shared(current_->rank));
 }
 
 void Grid::failIndexCheck(const char* complaint) {

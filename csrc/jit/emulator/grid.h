@@ -54,9 +54,10 @@ class Grid {
   struct Block {
     int running_threads = 0;
     int cluster_waits = 0;  // The most that any of its threads has made.
-    // It must outlast this many cluster barriers, or that thread's store may have come too late.
+    // It must outlast this many cluster barriers, or that thread's access may have come too late.
     int cluster_waits_owed = 0;
     const Thread* owed_to = nullptr;
+    const char* owed_for = nullptr;
     Waiters at_barrier;
     std::vector<Waiters> at_shuffle;  // By warp.
   };
@@ -70,11 +71,18 @@ class Grid {
   void waitForCopies();
   void syncBlock();
   unsigned shuffle(unsigned word, int source);
+  unsigned match(unsigned word);
   void arriveAtCluster(bool publish);
   void waitForCluster();
   void storeToPeer(unsigned* local, int rank, unsigned word);
+  unsigned loadFromPeer(const unsigned* local, int rank);
   void failIndexCheck(const char* complaint);
   void failOverflow();
+
+  using Offers = std::array<unsigned, kWarp>;
+  // Waits for the whole warp. Returns what `answer` makes of all its words for this thread.
+  unsigned meetWarp(unsigned word, unsigned (*answer)(const Offers&, const Thread&));
+  char* placeAtPeer(const unsigned* local, int rank, const char* access);
 
   void runCluster(int cluster);
   Fiber& idleFiber();

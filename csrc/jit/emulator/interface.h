@@ -22,9 +22,11 @@ struct Machine {
   void (*wait_for_copies)(Grid*);
   void (*sync_block)(Grid*);
   unsigned (*shuffle)(Grid*, unsigned word, int source);
+  unsigned (*match)(Grid*, unsigned word);
   void (*arrive_at_cluster)(Grid*, bool publish);
   void (*wait_for_cluster)(Grid*);
   void (*store_to_peer)(Grid*, unsigned* local, int rank, unsigned word);
+  unsigned (*load_from_peer)(Grid*, const unsigned* local, int rank);
   void (*fail_index_check)(Grid*, const char* complaint);
   void (*fail_overflow)(Grid*);
 };

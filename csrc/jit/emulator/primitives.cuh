@@ -36,6 +36,9 @@ inline void waitForCluster() {
 inline void storeToPeer(Word* local, int rank, Word word) {
   NVF_MACHINE(store_to_peer, local, rank, word);
 }
+inline Word loadFromPeer(const Word* local, int rank) {
+  return NVF_MACHINE(load_from_peer, local, rank);
+}
 
 template <int kBytes>
 inline void loadWords(const void* source, Word* words) {

@@ -1,6 +1,5 @@
 #include "scheduler/sort/sort_plan.h"
 
-#include <cmath>
 #include <functional>
 #include <unordered_set>
 
@@ -10,20 +9,6 @@
 
 namespace nvf {
 namespace {
-
-// A key with its position, as SortOrder packs them.
-int64_t itemBytes(const Expr& sort) {
-  return std::max(2 * sizeOf(sort.output()->dtype()), kWordBytes);
-}
-
-// They take half of 64 registers.
-int64_t mostItemsPerThread(const Expr& sort) {
-  return std::min<int64_t>(32 * kWordBytes / itemBytes(sort), 16);
-}
-
-int64_t longestRow(const Expr& sort, const DeviceProperties& device) {
-  return mostItemsPerThread(sort) * std::min<int64_t>(device.threads_per_block, 512);
-}
 
 Shape withoutAxis(Shape shape, int axis) {
   shape.erase(shape.begin() + axis);
@@ -85,40 +70,30 @@ std::optional<Puller::Leaf> pullRank(Puller& puller, const Puller::Request& requ
 }
 
 // Both holes must give a row to the same threads, so rows go in the order of their axes, not of memory.
-Tiling alongRows(const Problem& problem, int64_t threads) {
+Tiling alongRows(const Problem& problem, const SortMethod& method) {
   if (problem.graph.hasReductions(Level::Column) || !problem.graph.storesOf(Level::Column).empty()) {
     throw Refusal{"reduces across the rows that it sorts"};
   }
-  Tiling tiling{
-      .rows = {.axes = problem.axesAmong(problem.graph.rows())},
-      .columns = {.axes = problem.axesAmong(problem.graph.columns), .threads = threads, .blocks = 1}};
+  Tiling tiling{.rows = {.axes = problem.axesAmong(problem.graph.rows())},
+                .columns = {.axes = problem.axesAmong(problem.graph.columns),
+                            .threads = method.threads,
+                            .blocks = method.blocks},
+                .clustered = method.blocks > 1};
   std::ranges::sort(tiling.rows.axes);
   problem.vectorize(tiling.columns, false);
-  fillBlock(tiling, problem, 128);
+  if (!method.by_radix) {
+    fillBlock(tiling, problem, 128);
+  }
   return tiling;
 }
 
-double networkMicroseconds(const SortPlan& plan, const Problem& problem) {
-  constexpr double kInstructionsPerWordAndStage = 3;
-  const double row = static_cast<double>(plan.itemsPerThread() * plan.before.columns.threads);
-  const double bits = std::log2(plan.ranks);
-  const double held =
-      std::min(static_cast<double>(plan.ranks) / static_cast<double>(plan.itemsPerThread()), 1.0);
-  const double stages = (bits + 1) * (bits / 2 + (std::log2(row) - bits) * held);
+double sortingMicroseconds(const SortPlan& plan, const Problem& problem) {
+  const DeviceProperties& device = problem.device;
   const int64_t blocks =
-      std::max(problem.oracle.estimate(blocksOf(plan.before, problem.graph)), problem.device.multiprocessors);
-  const auto words =
-      static_cast<double>(blocks * plan.before.rows.threads * itemBytes(*plan.sort)) * row / kWordBytes;
-  return words * stages * kInstructionsPerWordAndStage /
-         (kInstructionsPerByte * problem.device.bytes_per_microsecond);
-}
-
-// As sortRows lays it out.
-int64_t tableBytes(const SortPlan& plan) {
-  const int64_t held = std::min(plan.ranks, plan.itemsPerThread());
-  const int64_t threads = plan.before.columns.threads;
-  return plan.before.rows.threads * (threads > kWarpSize ? threads : plan.ranks / held) * (held + 1) *
-         itemBytes(*plan.sort);
+      std::max(problem.oracle.estimate(blocksOf(plan.before, problem.graph)), device.multiprocessors);
+  return static_cast<double>(blocks * plan.before.threads() * plan.method.items) *
+         plan.method.instructionsPerItem(plan.sort->output()->dtype()) /
+         (kInstructionsPerByte * device.bytes_per_microsecond);
 }
 
 }  // namespace
@@ -133,48 +108,47 @@ std::vector<SortPlan> SortPlan::candidates(const Region& region, const DevicePro
     throw Refusal{"has another sort, or a ragged reduction"};
   }
   const Expr& sort = **std::ranges::find_if(region.exprs, &Expr::is<Sort>);
-  const auto& [axis, descending, first] = *sort.as<Sort>();
-  const int64_t longest = longestRow(sort, device);
-  const int64_t length =
-      roundUpToPowerOfTwo(oracle.upperBoundUpTo(sort.tensorInput()->shape()[axis], 2 * longest));
-  if (length > longest) {
-    throw Refusal{"sorts rows that are too long for a block"};
+  const int axis = sort.as<Sort>()->axis;
+  const std::optional<SortMethod> method = methodFor(sort, device, oracle);
+  if (!method) {
+    throw Refusal{"sorts rows that are too long to stay on chip"};
   }
   const auto [earlier, later] = partAt(sort, region);
   SortPlan plan{{.scheduler = "Sort",
                  .spaces = {spaceOfTerms(earlier, sort.tensorInput(), {axis}),
                             spaceOfRows(later, widestAfter(sort, later, oracle), {axis}, pullRank)}},
-                &sort};
+                &sort,
+                *method};
   checkSpaces(plan.spaces);
-  plan.ranks = roundUpToPowerOfTwo(oracle.upperBound(first + sort.output()->shape()[axis]));
 
-  const int64_t items = std::min(mostItemsPerThread(sort), length);
-  const int64_t threads = length / items;
   const Problem before(plan.spaces[0], device, oracle);
-  plan.before = alongRows(before, threads);
-  plan.before.columns.steps = items / plan.before.lanes();
+  plan.before = alongRows(before, *method);
+  plan.before.columns.steps = method->items / plan.before.lanes();
   plan.before.residence = Residence::Registers;
+  if (method->by_radix) {
+    limitRegisters(plan.before, device, 64);
+  }
 
   const Problem after(plan.spaces[1], device, oracle);
-  plan.after = alongRows(after, threads);
+  plan.after = alongRows(after, *method);
   Spread& columns = plan.after.columns;
   const int64_t share =
-      ceilDiv(oracle.upperBoundUpTo(after.graph.count(after.graph.columns), length), threads);
+      ceilDiv(oracle.upperBoundUpTo(after.graph.count(after.graph.columns), method->capacity()),
+              method->threads * method->blocks);
   columns.lanes = std::min(columns.lanes, roundUpToPowerOfTwo(share));
   columns.steps = ceilDiv(share, columns.lanes);
 
   plan.shared_bytes = SortMemory(plan, false).after.bytes;
   plan.microseconds = kLaunchMicroseconds + estimateMicroseconds(before, plan.before) +
-                      networkMicroseconds(plan, before) + estimateMicroseconds(after, plan.after);
+                      sortingMicroseconds(plan, before) + estimateMicroseconds(after, plan.after);
   return {std::move(plan)};
 }
 
-// Only for rows that no block holds. ATen's radix sort moves keys and positions twice for each byte of the
+// Only for rows that no cluster holds. ATen's radix sort moves keys and positions twice for each byte of the
 // key.
 std::optional<double> SortPlan::libraryMicroseconds(const Expr& expr, const DeviceProperties& device,
                                                     const SizeOracle& oracle) {
-  if (!expr.is<Sort>() ||
-      oracle.estimate(expr.tensorInput()->shape()[expr.as<Sort>()->axis]) <= longestRow(expr, device)) {
+  if (SizeOracle scratch = oracle.scratch(); !expr.is<Sort>() || methodFor(expr, device, scratch)) {
     return std::nullopt;
   }
   const int64_t passes = sizeOf(expr.output()->dtype());
@@ -184,13 +158,14 @@ std::optional<double> SortPlan::libraryMicroseconds(const Expr& expr, const Devi
 }
 
 SortMemory::SortMemory(const SortPlan& plan, bool wide)
-    : before(plan.spaces[0], plan.before, wide, tableBytes(plan)),
+    : before(plan.spaces[0], plan.before, wide, plan.before.rows.threads * plan.method.sharedBytes()),
       after(plan.spaces[1], plan.after, wide, before.bytes) {}
 
 std::ostream& operator<<(std::ostream& out, const SortPlan& plan) {
-  return out << "before: space [" << join(plan.spaces[0].extents) << "]; " << plan.before
-             << "\nsorts the first " << plan.ranks << "\nafter: space [" << join(plan.spaces[1].extents)
-             << "]; " << plan.after;
+  return out << "before: space [" << join(plan.spaces[0].extents) << "]; " << plan.before << "\n"
+             << (plan.method.by_radix ? "a radix sort"
+                                      : concat("a network for the first ", plan.method.ranks))
+             << "\nafter: space [" << join(plan.spaces[1].extents) << "]; " << plan.after;
 }
 
 }  // namespace nvf

@@ -4,16 +4,15 @@
 
 #include "scheduler/plan.h"
 #include "scheduler/rows/shared_memory.h"
+#include "scheduler/sort/sort_method.h"
 
 namespace nvf {
 
 struct SortPlan : Plan {
   const Expr* sort;
+  SortMethod method;
   Tiling before;
   Tiling after;
-  int64_t ranks;  // How many of the first are sorted: a power of two.
-
-  int64_t itemsPerThread() const { return before.columns.steps * before.lanes(); }
 
   static bool matches(const Region& region);
   static std::vector<SortPlan> candidates(const Region& region, const DeviceProperties& device,
@@ -22,7 +21,7 @@ struct SortPlan : Plan {
                                                    const SizeOracle& oracle);
 };
 
-// The skeleton's table comes first, then what the holes' reductions need.
+// The skeleton's part comes first, then what the holes' reductions need.
 struct SortMemory {
   SortMemory(const SortPlan& plan, bool wide);
 

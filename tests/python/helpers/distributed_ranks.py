@@ -81,7 +81,7 @@ def independent_collectives(mesh, prepare):
     first = mesh.get_rank() == 0
 
     def program(x):
-        a, b = ((x + 1).sort().values, x) if first else (x, (x + 1).sort().values)
+        a, b = ((x + 1).cummax(-1).values, x) if first else (x, (x + 1).cummax(-1).values)
         summed = collectives.all_reduce(a, "sum", mesh)
         largest = collectives.all_reduce(b, "max", mesh)
         gathered = collectives.all_gather_tensor(x, 0, mesh)

@@ -387,6 +387,45 @@ def _scatter(g, a):
     g.add(_scatter_call(g, a, ""))
 
 
+def _combine(g, a):
+    """Indices repeat."""
+    dim, x = g.dim(a), g.real(a) if g.dtype(a) in _HALVES else a
+    limits = [shape[dim] for shape in g.shapes(a)]
+    source = g.add(f"{g.partner(a)}.expand_as({a}).to({x}.dtype).clone()")
+    listed = g.indices([[limit] for limit in limits], limits)
+    kind = g.pick("index_add", "index_put", "scatter_reduce")
+    if kind == "scatter_reduce":
+        how = f"{g.pick('sum', 'amax', 'amin')!r}, include_self={g.chance(0.5)}"
+        g.add(
+            f"{x}.scatter_reduce({dim}, {g.indices(g.shapes(a), limits)}, {source}, {how}).detach()",
+            jumps=True,
+        )
+    elif kind == "index_add":
+        g.add(f"{x}.index_add({dim}, {listed}, {source})")
+    else:
+        g.add(f"torch.ops.aten.index_put({x}, {[None] * dim} + [{listed}], {source}, True)")
+
+
+def _sort(g, a):
+    """Eager's choice among equal values is its own, unless a sort is stable."""
+    dim, down = g.dim(a), g.chance(0.5)
+    ops = [
+        f"{a}.sort(dim={dim}, descending={down}, stable=True)[{g.pick(0, 1)}]",
+        f"{a}.argsort(dim={dim}, descending={down}, stable=True)",
+        f"{a}.topk({g.pick(1, 2, 3, 20)}, {dim}, {down})[0].detach()",
+        f"{a}.kthvalue({g.pick(1, 2, 5)}, {dim}, {down})[0].detach()",
+        f"{a}.median({dim}, {down})[0].detach()",
+    ]
+    g.add(g.pick(*ops), jumps=True)
+
+
+def _recode(g, a):
+    x = f"{a}.detach().float()"
+    kind = g.pick("e4m3fn", "e5m2")
+    ops = [f"{x}.clamp(-400, 400).to(torch.float8_{kind}).float()", f"{x}.abs().view(torch.int32) >> 23"]
+    g.add(g.pick(*ops), jumps=True)
+
+
 def _update(g, a):
     a = g.pick(a, a, g.usable[0])
     if g.chance(0.3):
@@ -481,7 +520,9 @@ def _library_call(g, a):
     columns = g.pick(*_SHORT)
     weight = g.data([[shape[-1], columns] for shape in g.shapes(a)], torch.float32)
     x = f"{a}.float()"
-    g.add(g.pick(f"{x} @ {weight}", f"{x} @ {weight}", f"{x}.mT @ {x}", f"{x}.sort({g.dim(a)})[0].detach()"))
+    g.add(
+        g.pick(f"{x} @ {weight}", f"{x} @ {weight}", f"{x}.mT @ {x}", f"{x}.cummax({g.dim(a)})[0].detach()")
+    )
 
 
 def _scan(g, a):
@@ -512,6 +553,9 @@ _WEIGHTS = {
     _rearrange: 3,
     _gather: 3,
     _scatter: 2,
+    _combine: 2,
+    _sort: 2,
+    _recode: 1,
     _update: 4,
     _reduce: 3,
     _normalize: 4,

@@ -17,14 +17,14 @@ from support import DEVICE, compiled, counting, kernels, randint, randn, reporti
 
 
 def three_steps(x, scale=2):
-    return (x * scale).sin().sort().values.softmax(-1)
+    return (x * scale).sin().cummax(-1).values.softmax(-1)
 
 
 def test_segments_are_in_execution_order():
     before, middle, after = explain(three_steps, randn(4, 8), scale=3).segments
 
     assert (before.scheduler, before.ops) == ("PointWise", ["mul", "sin"])
-    assert (middle.scheduler, middle.ops, middle.source) == ("ExprEval", ["sort"], None)
+    assert (middle.scheduler, middle.ops, middle.source) == ("ExprEval", ["cummax"], None)
     assert middle.reason == "it has no generated kernel"
     assert after.scheduler == "InnerPersistent"
     assert {"amax", "exp", "sum"} <= set(after.ops)
@@ -38,10 +38,10 @@ def test_a_report_prints_each_segment_and_its_reason():
     assert lines[:3] == [
         "3 segments: 2 generated, 1 ExprEval",
         "0 PointWise mul, sin",
-        f"test_explain.py:{number}: return (x * scale).sin().sort().values.softmax(-1)",
+        f"test_explain.py:{number}: return (x * scale).sin().cummax(-1).values.softmax(-1)",
     ]
     assert re.fullmatch(r"1 block of \d+ threads, (\d+ registers, )?.*0 B shared", lines[3])
-    assert lines[4:6] == ["1 ExprEval sort", "(it has no generated kernel)"]
+    assert lines[4:6] == ["1 ExprEval cummax", "(it has no generated kernel)"]
 
 
 def test_segments_of_both_passes_name_the_users_lines():
@@ -94,7 +94,7 @@ def test_registers_are_known_even_on_the_emulator():
         (lambda x, rows: x[:10].sum(1), 640 + 10),
         (lambda x, rows: x[rows] + 1, 2 * 4 * 64 + 2 * 4),
         (lambda x, rows: x @ x[0], 6400 + 64 + 100),
-        (lambda x, rows: x[0].expand(50, 64).sort().values, 64 + 50 * 64 * 3),
+        (lambda x, rows: x[0].expand(50, 64).cummax(-1).values, 64 + 50 * 64 * 3),
     ],
     ids=["repeated", "sliced", "gathered", "aten", "expanded"],
 )
@@ -114,7 +114,7 @@ def clock(monkeypatch):
 def test_a_profile_times_each_segment_and_prints_the_slowest_first():
     def step(small, large):
         small.sin().sum().backward()
-        return small.t(), large.sort().values, (large * 2).t()
+        return small.t(), large.cummax(-1).values, (large * 2).t()
 
     report = explain(step, randn(8, 8).requires_grad_(), randn(512, 512), profile=True)
     timed = [segment for segment in report.segments if segment.reason != "a view needs no kernel"]
@@ -155,7 +155,7 @@ def test_torchs_profiler_shows_kernels_under_their_names():
     with torch.profiler.profile(acc_events=True) as profiler:
         program(x)
     names = {event.name for event in profiler.events()}
-    assert {"nvfuser::PointWise_mul_sin", "aten::sort"} <= names
+    assert {"nvfuser::PointWise_mul_sin", "aten::cummax"} <= names
     assert DEVICE != "cuda" or "PointWise_mul_sin" in names
 
 
@@ -176,14 +176,14 @@ class Page(HTMLParser):
 def test_a_page_is_whole_and_escapes_the_users_text(tmp_path):
     hostile = """# "><script>alert(1)</script><img src=x> & ünï"""
     program = tmp_path / '"><u>.py'
-    program.write_text(f"def f(x):\n    return x.sin().sort()[0] * 2  {hostile}\n", encoding="utf-8")
+    program.write_text(f"def f(x):\n    return x.sin().cummax(-1)[0] * 2  {hostile}\n", encoding="utf-8")
     report = explain(runpy.run_path(str(program), run_name=__name__)["f"], randn(4, 8))
     report.save_html(tmp_path / "report.html")
 
     page = Page((tmp_path / "report.html").read_text(encoding="utf-8"))
     assert {"svg", "path", "table"} <= page.tags
     assert not {"script", "img", "link", "u"} & page.tags
-    assert f"{program.name}:2: return x.sin().sort()[0] * 2  {hostile}" in page.text
+    assert f"{program.name}:2: return x.sin().cummax(-1)[0] * 2  {hostile}" in page.text
     assert all(segment.source in page.text for segment in report.segments if segment.source)
     links = {value for name, value in page.attributes if name in ("href", "src")}
     assert links == {f"#{value}" for name, value in page.attributes if name == "id"}
@@ -262,7 +262,7 @@ def test_dump_prints_the_stages_that_it_names(monkeypatch, capsys):
     compiled(three_steps)(randn(4, 8), 3)
     text = capsys.readouterr().err
     assert [line.split()[2] for line in text.splitlines() if line.startswith("=====")] == ["fx", "cuda"]
-    assert "aten.sort" in text
+    assert "aten.cummax" in text
     assert "NVF_KERNEL" in text
 
 

@@ -115,6 +115,45 @@ def test_ops_mean_what_they_do_in_torch(family):
 
 
 @pytest.mark.parametrize("declared", [[-1, -1], [3, 0]])
+def test_sorts_and_combining_scatters():
+    fd = FusionDefinition()
+    x, index = fd.define_tensor([-1, -1]), fd.define_tensor([-1], dtype=torch.int64)
+    ops = fd.ops
+    ranked = [*ops.sort(x, 0, True), *ops.topk(x, 3), *ops.kthvalue(x, 2, 0), *ops.median(x, 1, True)]
+    wide = ops.expand(ops.reshape(index, [-1, 1]), [ops.size(x, 0), ops.size(x, 1)])
+    codes = ops.bitcast(ops.cast(x, torch.float8_e5m2), torch.uint8)
+    for result in (*ranked, ops.index_add(x, 0, index, x), ops.scatter_reduce(x, 0, wide, x, "amin"), codes):
+        fd.add_output(result)
+
+    x, index = torch.randperm(35, device=DEVICE).view(5, 7).float(), randint(5, 5)
+    ranked = [*x.sort(0, True), *x.topk(3), *x.kthvalue(2, 0), *x.median(1, True)]
+    combined = x.index_add(0, index, x), x.scatter_reduce(0, index[:, None].expand(5, 7), x, "amin")
+    assert_same(
+        rebuilt(fd).execute([x, index]), [*ranked, *combined, x.to(torch.float8_e5m2).view(torch.uint8)]
+    )
+    with pytest.raises(RuntimeError, match="topk: k is out of range"):
+        fd.execute([x[:, :2], index])
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda ops, x, codes, index: ops.add(codes, 1), "add is not defined for float8_e4m3fn"),
+        (lambda ops, x, codes, index: ops.sort(codes), "sort is not defined for float8_e4m3fn"),
+        (lambda ops, x, codes, index: ops.where(ops.gt(x, 0), codes, x), "have no common type"),
+        (lambda ops, x, codes, index: ops.bitcast(x, torch.int16), "numbers of one size"),
+        (lambda ops, x, codes, index: ops.scatter_reduce(x, 0, index, x, "mean"), "not by 'mean'"),
+    ],
+)
+def test_what_float8_views_and_scatters_cannot_do_is_refused(build, message):
+    fd = FusionDefinition()
+    inputs = [
+        fd.define_tensor([4], dtype=dtype) for dtype in (torch.float32, torch.float8_e4m3fn, torch.int64)
+    ]
+    with pytest.raises(RuntimeError, match=message):
+        build(fd.ops, *inputs)
+
+
 def test_a_softmax_over_nothing_is_empty(declared):
     fd = FusionDefinition()
     fd.add_output(fd.ops.softmax(fd.define_tensor(declared), 1))

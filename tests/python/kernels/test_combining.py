@@ -140,15 +140,15 @@ def test_in_deterministic_mode_no_float_is_added_by_an_atomic():
     assert "combine" in sources(check(program, *arguments, atol=1e-4, rtol=1e-5))
 
 
-def test_indices_too_many_for_a_block_are_sorted_by_aten():
+def test_indices_too_many_for_a_cluster_are_sorted_by_aten():
     def program(base, index, source):
         return base.index_put((index,), source * 2, accumulate=True)
 
     check(
         program,
         quarters(9, 2).cpu(),
-        randint(9, 1100).cpu(),
-        quarters(1100, 2).cpu(),
+        randint(9, 4200).cpu(),
+        quarters(4200, 2).cpu(),
         options=TINY,
         aten=["index_put"],
         **EXACT,

@@ -81,14 +81,12 @@ def test_accumulating_writes_count_every_repeat():
     def program(x, index, values):
         return x.index_put([index], values * 2, accumulate=True)
 
-    check(program, quarters(3, 8), randint(3, 9), quarters(9, 8), aten=["index_put"])
+    check(program, quarters(3, 8), randint(3, 9), quarters(9, 8))
 
 
 def test_gradients_of_an_embedding():
     table = quarters(7, 8).requires_grad_()
-    check(
-        lambda i, table: F.embedding(i, table) * 2, randint(7, 2, 5), table, aten=["embedding_dense_backward"]
-    )
+    check(lambda i, table: F.embedding(i, table) * 2, randint(7, 2, 5), table)
 
 
 def test_embedding_and_layer_norm_are_one_kernel():

@@ -69,6 +69,26 @@ def test_a_sort_is_stable_among_nans_zeros_and_extremes(width, dtype):
     assert kernels(report) == ["Sort", "Sort"]
 
 
+@pytest.mark.parametrize(
+    ("width", "dtype", "options"),
+    [
+        (4100, torch.float32, {}),
+        (20001, torch.bfloat16, {}),
+        (9000, torch.int64, {}),
+        (2600, torch.float32, TINY),
+    ],
+)
+def test_long_rows_sort_by_radix_across_a_cluster(width, dtype, options):
+    def program(x):
+        return x.sort(dim=1, descending=True, stable=True)
+
+    x = with_ties(4, width, dtype)
+    x[3] = (randn(width) * 1000).to(dtype)
+    x = x.cpu() if options else x
+    report = check(program, x, kernels_are=["Sort"], options=options, **EXACT)
+    assert "radixSort" in report.segments[0].source
+
+
 @pytest.mark.parametrize("dim", [0, 1, -1])
 def test_any_axis_of_any_layout_sorts(dim):
     x = distinct(9, 5, 12, dim=dim).permute(2, 0, 1).contiguous().permute(1, 2, 0)
@@ -130,6 +150,15 @@ def test_the_work_before_and_after_shares_the_kernel(program, width):
     check(program, distinct(10, width), kernels_are=["Sort"])
 
 
+def test_a_clusters_holes_reduce_and_read_any_rank():
+    def program(logits, counts):
+        ranked, order = logits.softmax(-1).sort()
+        return ranked.masked_fill(ranked < ranked.gather(1, counts), -math.inf).softmax(-1), order
+
+    check(program, distinct(2, 9000), randint(9000, 2, 1), kernels_are=["Sort"])
+    check(lambda x: x.median(1), distinct(2, 9001), kernels_are=["Sort"], **EXACT)
+
+
 def test_routing_trains():
     check(route, distinct(6, 32).requires_grad_())
 
@@ -167,8 +196,8 @@ def test_empty_sorts_need_no_kernel():
     ("program", "op"),
     [(lambda x: x.sort(), "sort"), (lambda x: x.topk(900), "topk"), (lambda x: x.kthvalue(9), "kthvalue")],
 )
-def test_rows_too_long_for_a_block_go_to_aten(program, op):
-    check(program, distinct(2, 1100).cpu(), options=TINY, aten=[op], kernels_are=[], **EXACT)
+def test_rows_too_long_for_a_cluster_go_to_aten(program, op):
+    check(program, distinct(2, 4200).cpu(), options=TINY, aten=[op], kernels_are=[], **EXACT)
 
 
 def test_dynamic_sizes_share_a_kernel_within_a_size_class():

@@ -53,7 +53,7 @@ def swap(a, b):
 def old_value_is_needed_later(a, b):
     old = a.clone()
     a.add_(1)
-    return (a.sort().values + old.t()) * b
+    return (a.cummax(-1).values + old.t()) * b
 
 
 RACES = {
@@ -73,7 +73,7 @@ RACES = {
 def test_an_update_never_overwrites_what_is_still_to_be_read(name):
     """The emulator runs blocks one after another, so a race between them always shows there."""
     a, b = quarters(48, 48, device="cpu"), quarters(48, 48, device="cpu")
-    check(RACES[name], a, b, options=TINY, aten=["sort"] * (name == "old value needed later"))
+    check(RACES[name], a, b, options=TINY, aten=["cummax"] * (name == "old value needed later"))
 
 
 def assign_slice(cache, positions, rows):

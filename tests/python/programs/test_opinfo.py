@@ -20,7 +20,7 @@ from support import DEVICE, aten_ops, compiled, kernels, reporting
 
 _GENERATED_OPS = """
     add argmax cat constant_pad_nd cumsum div.floor_rounding gather index_put log_softmax
-    nn.functional.layer_norm pow remainder roll var_mean where
+    nn.functional.layer_norm pow remainder roll scatter_reduce.amax sort var_mean where
 """
 _REWRITTEN_IN_DYNAMOS_GRAPH = ("nn.functional.embedding_bag", "nn.functional.interpolate")
 _SAMPLED_CASES = 10
@@ -31,6 +31,8 @@ _OPINFOS_SEED = 42  # Its random ops set this themselves, which a trace does not
 
 # Their values are not a function of their arguments.
 _UNINITIALIZED = "empty empty_like empty_permuted empty_strided new_empty new_empty_strided"
+# Which of equal values they pick is unspecified. test_sorting.py checks that kernels pick the earliest.
+_ANY_OF_EQUALS = "argsort kthvalue median msort sort topk"
 
 
 class _Watcher(TorchDispatchMode):
@@ -60,6 +62,13 @@ def _edge_samples(op, dtype):
     return [sample for generate in generators for sample in generate(op, device=DEVICE, dtype=dtype)]
 
 
+def _break_ties(x):
+    """Neighbouring codes of a float are distinct too, where its values would round to the same."""
+    codes = torch.randperm(x.numel(), device=x.device).view(x.shape) - x.numel() // 2
+    values = (codes.abs() + 0x3000).short().view(torch.bfloat16) * codes.sign()
+    x.detach().copy_(values if x.is_floating_point() else codes)
+
+
 def _calls(op, dtype, requires_grad):
     """(args, kwargs) of samples from all over the op's list, every other one not contiguous, and whether
     they draw random numbers. Then there is only one, since each expects a fresh generator."""
@@ -69,6 +78,8 @@ def _calls(op, dtype, requires_grad):
     chosen = [samples[i] if n % 2 else samples[i].noncontiguous() for n, i in enumerate(positions)]
     calls = []
     for sample in chosen + _edge_samples(op, dtype):
+        if op.name in _ANY_OF_EQUALS.split() and not sample.kwargs.get("stable"):
+            _break_ties(sample.input)
         call = (sample.input, *sample.args), sample.kwargs
         program, tensors = _program(op, [call]), _tensors(call)
         try:

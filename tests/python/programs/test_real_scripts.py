@@ -292,12 +292,12 @@ def test_complex_rotary_embeddings_and_conjugates_train():
     check(program, leaf(8), turns, kernels_are=[*["PointWise"] * 3, "InnerPersistent"], aten=[*views, "add"])
 
 
-def test_float8_is_cast_by_aten_and_scaled_by_kernels():
+def test_float8_is_scaled_and_cast_in_one_kernel():
     def program(x):
         narrow = (x * 2).to(torch.float8_e4m3fn)
         return narrow.t().view(torch.uint8), narrow.float() * 2
 
-    check(program, randn(4, 8), kernels_are=["PointWise"] * 2, aten=["_to_copy", "t", "view"])
+    check(program, randn(4, 8), kernels_are=["PointWise"])
 
 
 @pytest.mark.filterwarnings("ignore:Sparse")
@@ -507,4 +507,4 @@ def test_a_gpt_follows_eagers_loss_curve_for_200_steps():
         losses = train(model, compiled(model))
     torch.testing.assert_close(losses, train(twin, twin), rtol=1e-3, atol=0)
     assert losses[-20:].mean() < losses[:20].mean() / 2
-    assert beyond_libraries(report) == {"embedding_dense_backward"}
+    assert beyond_libraries(report) == set()

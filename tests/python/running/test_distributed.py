@@ -78,7 +78,7 @@ def test_ranks_agree_with_eager_and_stay_in_step(device, world_size, tmp_path, s
         order = ["all_reduce", "all_reduce", "all_gather_into_tensor", "reduce_scatter_tensor"]
         for report in reports_of(ranks, "independent_collectives", graphs=1):
             assert collectives(report) == order * 6, report
-            assert set(aten_ops(report)) == {*order, "wait_tensor", "sort"}, report
+            assert set(aten_ops(report)) == {*order, "wait_tensor", "cummax"}, report
 
     with subtests.test("collectives are never merged or dropped"):
         for report in reports_of(ranks, "repeated_and_unused_collectives", graphs=2):

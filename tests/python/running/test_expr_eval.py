@@ -50,18 +50,18 @@ lie.register_fake(lambda x, about: x.new_empty(x.shape))
 
 def test_an_op_with_no_kernel_runs_between_generated_ones():
     def program(x):
-        values, order = (x * 2).sort(stable=True, dim=-1)
+        values, order = (x * 2).cummax(dim=-1)
         return values + order
 
-    report = check(program, randn(4, 9), kernels_are=["PointWise", "PointWise"], aten=["sort"])
+    report = check(program, randn(4, 9), kernels_are=["PointWise", "PointWise"], aten=["cummax"])
     assert [segment.scheduler for segment in report.segments] == ["PointWise", "ExprEval", "PointWise"]
 
 
 def test_views_of_inputs_and_of_aten_results_cost_no_kernel():
     def program(x):
-        return x.t()[1:], x.sort().values.view(-1)[::2]
+        return x.t()[1:], x.cummax(-1).values.view(-1)[::2]
 
-    check(program, randn(4, 6), kernels_are=[], aten=["sort"])
+    check(program, randn(4, 6), kernels_are=[], aten=["cummax"])
 
 
 def test_a_custom_op():

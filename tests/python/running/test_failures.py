@@ -45,7 +45,7 @@ def run_again(script):
 
 def test_aten_stands_in_with_one_warning_and_the_script_runs_alone(saved, break_compiler, caplog, tmp_path):
     def program(x):
-        return (x * 0.101).sort().values + 0.102
+        return (x * 0.101).cummax(-1).values + 0.102
 
     x = randn(8, device="cpu")
     break_compiler()

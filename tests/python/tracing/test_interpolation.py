@@ -7,7 +7,6 @@ from torch.utils.checkpoint import checkpoint
 
 from support import DEVICE, check, needs_gpu, randint, randn
 
-SCATTER = ["_unsafe_index_put"]
 # PyTorch works a dynamic scale out in CPU scalars. Only the emulator's kernels can take those ops in.
 SCALE_ON_HOST = ["scalar_tensor", "convert_element_type", "mul", "true_divide"] if DEVICE == "cuda" else []
 
@@ -110,17 +109,21 @@ def bilinear(x):
     return F.interpolate(x, scale_factor=2, mode="bilinear")
 
 
+def scatters(report):
+    return any("_unsafe_index_put" in segment.ops for segment in report.segments)
+
+
 def test_dynamic_sizes_keep_the_scatter():
-    check(bilinear, randn(2, 3, 5, 7).requires_grad_(), dynamic=True, aten=SCATTER)
+    assert scatters(check(bilinear, randn(2, 3, 5, 7).requires_grad_(), dynamic=True))
 
 
 def test_deterministic_mode_keeps_the_scatter():
     torch.use_deterministic_algorithms(True)
     try:
-        check(bilinear, randn(2, 3, 5, 7).requires_grad_(), aten=SCATTER)
+        assert scatters(check(bilinear, randn(2, 3, 5, 7).requires_grad_()))
     finally:
         torch.use_deterministic_algorithms(False)
 
 
 def test_function_transforms_keep_the_scatter():
-    check(torch.func.grad(lambda x: bilinear(x).square().sum()), randn(2, 3, 5, 7), aten=SCATTER)
+    assert scatters(check(torch.func.grad(lambda x: bilinear(x).square().sum()), randn(2, 3, 5, 7)))

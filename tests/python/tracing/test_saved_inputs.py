@@ -48,13 +48,13 @@ def test_a_saved_view_is_copied_with_its_strides(view, dynamic):
     def program(x, weight):
         part = VIEWS[view](x)
         # A view that a library call reads counts as stored, so it is the cheapest thing to save.
-        results = part * 2 * weight, part.sort()[0]
+        results = part * 2 * weight, part.cummax(-1)[0]
         x.add_(1)
         return results
 
     x = quarters(4, 6)
     part = VIEWS[view](x)
-    check(program, x, leaf(*part.shape), aten=["sort"], dynamic=dynamic)
+    check(program, x, leaf(*part.shape), aten=["cummax"], dynamic=dynamic)
     assert [(y.shape, y.stride()) for y in saved_by(program, x, leaf(*part.shape))] == [
         (part.shape, part.stride())
     ]

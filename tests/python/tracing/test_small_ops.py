@@ -242,7 +242,7 @@ def test_bags_of_one_length_are_a_gather_and_a_sum(mode, weighted, padding, dyna
     if padding is not None:
         bags[0], table[padding] = 5, math.nan
     args = bags, table.requires_grad_(), leaf(7, 4) if weighted else None
-    report = check(program, *args, aten=["embedding_dense_backward"], dynamic=dynamic)
+    report = check(program, *args, dynamic=dynamic)
     forward = [x.ops for x in report.segments if x.phase == "forward"]
     assert any({"embedding", "sum", "add"} <= set(ops) for ops in forward), report
 

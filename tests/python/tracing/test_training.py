@@ -104,7 +104,7 @@ def test_a_transformer_trains_as_in_eager():
     torch.testing.assert_close((losses, parameters), train(twin, twin))
     assert losses[-1] < losses[0]
     assert "InnerPersistent" in kernels(report)
-    assert all(LIBRARY_OPS.search(op) or op == "embedding_dense_backward" for op in aten_ops(report)), report
+    assert all(LIBRARY_OPS.search(op) for op in aten_ops(report)), report
 
 
 def first_and_last_loss(layer, forward, shape, dtype, steps=200):

@@ -1,4 +1,4 @@
-// The skeleton of a sort: a bitonic network over the registers of the threads that share a row. It goes
+// The skeleton for short rows: a bitonic network over the registers of the threads that share a row. It goes
 // through shuffles within a warp, and through shared memory between warps.
 #pragma once
 
@@ -11,17 +11,17 @@
 template <typename Item, int kWriters, int kHeld>
 struct ItemTable {
   static constexpr int kPitch = kWriters * (kHeld + 1);
-  static constexpr int kWords = kPitch * StateWords<Item>::kCount;
+  static constexpr int kWords = kPitch * kWordsOf<Item>;
   Word* words;
 
   NVF_DEVICE void write(int thread, const Item* items) const {
 #pragma unroll
     for (int i = 0; i < kHeld; ++i) {
-      storeState(words + thread * (kHeld + 1) + i, kPitch, items[i]);
+      storeItem(words + thread * (kHeld + 1) + i, kPitch, items[i]);
     }
   }
   NVF_DEVICE Item read(int thread, int i) const {
-    return loadState<Item>(words + thread * (kHeld + 1) + i, kPitch);
+    return loadItem<Item>(words + thread * (kHeld + 1) + i, kPitch);
   }
 };
 
@@ -33,7 +33,10 @@ NVF_DEVICE void exchange(ItemTable<Item, kWriters, kHeld> table, Item* items, in
   if (kThreads <= kWarp || mask < kWarp) {
 #pragma unroll
     for (int i = 0; i < kHeld; ++i) {
-      others[i] = shuffleState(items[kMirrored ? kHeld - 1 - i : i], threadIndex() % kWarp ^ mask);
+      others[i] = fromWords<Item>([&](int word) {
+        return shuffle(static_cast<Word>(items[kMirrored ? kHeld - 1 - i : i] >> 32 * word),
+                       threadIndex() % kWarp ^ mask);
+      });
     }
   } else {
     table.write(threadIndex() % kThreads, items);
@@ -53,7 +56,7 @@ NVF_DEVICE void exchange(ItemTable<Item, kWriters, kHeld> table, Item* items, in
 // Each run of kThreads threads sorts the first kRanks of a row. `before` gets a function that takes a slot
 // below kItems, a value and its position. `after` gets two that give the value and the position of a rank.
 template <typename Order, int kThreads, int kItems, int kRanks, typename Before, typename After>
-NVF_DEVICE void sortRows(Word* shared, Before before, After after) {
+NVF_DEVICE void networkSort(Word* shared, Before before, After after) {
   using Item = typename Order::Item;
   constexpr int kHeld = kRanks < kItems ? kRanks : kItems;
   constexpr int kHolders = kRanks / kHeld;  // The threads over which kRanks items lie.
