@@ -60,6 +60,9 @@ Kernel assemble(Kernel kernel, KernelContext& context, int64_t blocks_per_multip
       concat("NVF_KERNEL(", kernel.threads, ", ", blocks_per_multiprocessor, ") ", kernel.name, "(\n    ",
              join(context.signature.declarations(index_type), ",\n    "), ") {\n  using Index = ", index_type,
              ";\n  const Index thread = threadIndex();\n  Index block = blockNumber(", first_block, ");\n");
+  for (const std::string& complaint : context.signature.complaints()) {
+    kernel.text += concat("  Assertion ", context.signature.assertion(complaint), "{\"", complaint, "\"};\n");
+  }
   printCuda(body, 2, kernel.text);
   kernel.text += "}\n";
   kernel.arguments = context.signature.arguments();

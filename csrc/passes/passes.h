@@ -23,7 +23,8 @@ std::unique_ptr<Fusion> lowerRagged(const Fusion& fusion);
 // A scatter of one value into each row of a constant becomes a comparison, which fuses with anything.
 std::unique_ptr<Fusion> scatterToComparison(const Fusion& fusion);
 
-// A scatter that must add in order becomes a stable sort of its indices, and a sum of each run of equal ones.
+// A scatter that must add in order, or is faster so, becomes a stable sort of its indices, and a sum of each
+// run of equal ones.
 std::unique_ptr<Fusion> scatterToRunSum(const Fusion& fusion, SizeOracle& oracle);
 
 // The best k of a long row lie in the k groups with the best extremes, so only those are sorted.

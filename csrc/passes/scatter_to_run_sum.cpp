@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <limits>
+#include <map>
 #include <ranges>
 
+#include "errors.h"
 #include "ir/rewriter.h"
 #include "ops/alias.h"
 #include "ops/arithmetic.h"
@@ -59,7 +61,20 @@ class RowScatter {
     }
   }
 
-  TensorView* sumInOrder(SizeOracle& oracle) const {
+  // On an H100, atomics add 1.2 TB a second at best, and runs are read at about 2.5. Sorting and searching
+  // take 35 us, and 65 ps for each index.
+  bool isFasterInOrder(const SizeOracle& oracle) const {
+    constexpr double kSavedPerByte = 1 / 1.2e6 - 1 / 2.5e6;
+    const auto bytes = [&](const TensorView* x) {
+      return static_cast<double>(oracle.estimate(x->numel()) * sizeOf(x->dtype()));
+    };
+    const auto indices =
+        static_cast<double>(oracle.estimate(product(extentsAlong(source_, of_source_.outer))));
+    return isFloating(table_->dtype()) && bytes(table_) <= bytes(source_) &&
+           bytes(source_) * kSavedPerByte > 35 + 65e-6 * indices;
+  }
+
+  TensorView* sumInOrder(std::map<std::string, TensorPair>& sorted, SizeOracle& oracle) const {
     // Past this, looking for every row's run costs more than copying the table and adding to some rows.
     constexpr int64_t kMostRowsPerKey = 4;
     const Sym rows = product(extentsAlong(table_, of_table_.outer));
@@ -67,7 +82,8 @@ class RowScatter {
     const DataType key_type = !oracle.atLeast(rows, std::numeric_limits<int16_t>::max())   ? DataType::Int16
                               : !oracle.atLeast(rows, std::numeric_limits<int32_t>::max()) ? DataType::Int32
                                                                                            : DataType::Int64;
-    const auto [keys, order] = sort(cast(targetRows(), key_type), 0);
+    const auto [keys, order] =
+        sorted.try_emplace(describeTargets(), sort(cast(targetRows(), key_type), 0)).first->second;
     TensorView* terms =
         indexSelect(reshape(permute(source_, of_source_.order()), shapeOfRows(keys->numel())), 0, order);
     terms = cast(terms, accumulatorFor(table_->dtype()));
@@ -138,6 +154,26 @@ class RowScatter {
     });
   }
 
+  // Equal for scatters whose targetRows are, as a graph network's layers' are.
+  std::string describeTargets() const {
+    const Shape outer = extentsAlong(source_, of_source_.outer);
+    const Coordinates row = indexVariables(outer, "i");
+    Coordinates point(source_->rank());
+    for (size_t i = 0; i < row.size(); ++i) {
+      point[of_source_.outer[i]] = row[i];
+    }
+    std::string text = concat(addressing_.wrap_negative, " ", join(outer));
+    auto index = indices_.begin();
+    for (const int64_t dim : of_table_.outer) {
+      const int followed = addressing_.axes[dim];
+      const Element element = followed == Addressing::kIndexed ? beneathViews({(*index++)->asTensor(), point})
+                                                               : Element{nullptr, {point[followed]}};
+      text += concat("; ", table_->shape()[dim], " ", element.tensor != nullptr ? element.tensor->name() : "",
+                     " ", join(element.point));
+    }
+    return text;
+  }
+
   // The number of the table's row that each of the source's goes to. Gathering it checks the indices.
   TensorView* targetRows() const {
     Fusion& fusion = table_->fusion();
@@ -167,14 +203,19 @@ class RowScatter {
 }  // namespace
 
 std::unique_ptr<Fusion> scatterToRunSum(const Fusion& fusion, SizeOracle& oracle) {
-  return rewrite(fusion,
-                 [&](const Expr& old, const std::vector<Val*>& inputs, Fusion&) -> std::vector<TensorView*> {
-                   const Scatter* scatter = old.as<Scatter>();
-                   if (scatter == nullptr || !scatter->combination || !scatter->combination->in_order) {
-                     return {};
-                   }
-                   return {RowScatter(scatter->addressing, inputs).sumInOrder(oracle)};
-                 });
+  std::map<std::string, TensorPair> sorted;
+  return rewrite(
+      fusion, [&](const Expr& old, const std::vector<Val*>& inputs, Fusion&) -> std::vector<TensorView*> {
+        const Scatter* scatter = old.as<Scatter>();
+        if (scatter == nullptr || !scatter->combination || scatter->combination->kind != Reduce::Kind::Sum) {
+          return {};
+        }
+        const RowScatter rows(scatter->addressing, inputs);
+        if (!scatter->combination->in_order && !rows.isFasterInOrder(oracle)) {
+          return {};
+        }
+        return {rows.sumInOrder(sorted, oracle)};
+      });
 }
 
 }  // namespace nvf

@@ -234,14 +234,13 @@ Value ElementEmitter::checked(const Node& node) {
   if (node.wrap_negative) {
     index.text = concat(index.text, " < 0 ? ", index.text, " + ", extent, " : ", index.text);
   }
-  Value live = indexer_.printValidity(indexer_.resolve(node.condition), index.depth);
-  if (node.expr != nullptr) {
-    live.text = concat(live.text.empty() ? "true" : live.text, ", \"",
-                       node.expr->as<Gather>()->addressing.complaint, "\"");
-  }
+  const Value live = indexer_.printValidity(indexer_.resolve(node.condition), index.depth);
+  const std::string check = signature_.assertion(
+      node.expr != nullptr ? node.expr->as<Gather>()->addressing.complaint : "index out of bounds");
   return code_.define(
       "Index", "i",
-      {concat("checkedIndex<Index>(", index.text, ", ", extent, lastArgument(live), ")"), live.depth});
+      {concat("checkedIndex<Index>(", check, ", ", index.text, ", ", extent, lastArgument(live), ")"),
+       live.depth});
 }
 
 Value ElementEmitter::searched(const Node& node) {

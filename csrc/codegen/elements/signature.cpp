@@ -22,6 +22,13 @@ std::string Signature::hostValue(Val* value) {
   return declare({.kind = real ? Kind::Real : Kind::Integer, .value = value}, real ? "real" : "integer");
 }
 
+std::string Signature::assertion(const std::string& complaint) {
+  if (std::ranges::count(complaints_, complaint) == 0) {
+    complaints_.push_back(complaint);
+  }
+  return concat("assertion", std::ranges::find(complaints_, complaint) - complaints_.begin());
+}
+
 std::string Signature::declare(const KernelArgument& argument, const char* prefix) {
   const auto same = [&](const KernelArgument& other) {
     return other.kind == argument.kind && other.value == argument.value && other.size == argument.size;

@@ -1,4 +1,4 @@
-// Collects a kernel's parameters and headers as its body asks for them.
+// Collects a kernel's parameters, headers and assertions as its body asks for them.
 #pragma once
 
 #include <set>
@@ -22,9 +22,12 @@ class Signature {
   std::string workspace() { return declare({.kind = Kind::Workspace}, "workspace"); }
   std::string firstBlock() { return declare({.kind = Kind::FirstBlock}, "first"); }
   std::string randomState() { return declare({.kind = Kind::RandomState}, "random"); }
+  // The name of the Assertion that makes this complaint.
+  std::string assertion(const std::string& complaint);
   // For a file of the device library outside core/ and rows/.
   void include(const std::string& header) { headers_.insert(header); }
 
+  const std::vector<std::string>& complaints() const { return complaints_; }
   const std::set<std::string>& headers() const { return headers_; }
   const std::vector<KernelArgument>& arguments() const { return arguments_; }
   std::vector<std::string> declarations(const std::string& index_type) const;
@@ -38,6 +41,7 @@ class Signature {
   std::vector<KernelArgument> arguments_;
   std::vector<std::string> names_;
   std::set<std::string> headers_;
+  std::vector<std::string> complaints_;
 };
 
 }  // namespace nvf

@@ -26,25 +26,24 @@ LoweredKernels lowerKind(const ScanPlan& plan, const std::string& name, KernelCo
   };
 
   CodeBuilder code;
-  std::string loads;
+  std::string stages;
   for (const NodeId load : tiling.staged) {
     code.append(hole()->loading(concat("load", load), load));
-    loads += concat(", load", load);
+    stages += concat("fetching(load", load, ", ");
   }
   std::vector<NodeId> given = tiling.staged;
-  std::string scans;
   for (const NodeId total : graph.leaves()) {
     const Node& node = graph.nodes[total];
     code.append(hole()->giving(concat("terms", total), given, node.operands[0]));
     given.push_back(total);
-    scans += concat("scanning<", node.expr->as<Scan>()->kind == Reduce::Kind::Sum ? "Sum<" : "Product<",
-                    cudaName(node.dtype), ">, ", tiling.columns.threads, ", ", tiling.lanes(), ", ",
-                    tiling.rows_fastest, ">(", sharedAt("Word", 0), ", terms", total, ", ");
+    stages += concat("scanning<", node.expr->as<Scan>()->kind == Reduce::Kind::Sum ? "Sum<" : "Product<",
+                     cudaName(node.dtype), ">, ", tiling.columns.threads, ", ", tiling.lanes(), ", ",
+                     tiling.rows_fastest, ">(", sharedAt("Word", 0), ", terms", total, ", ");
   }
   code.append(hole()->storing("finish", given));
   code.line(concat("goAlongRow<", tiling.columns.threads, ", ", tiling.columns.steps, ", Index>(block * ",
                    tiling.rows.threads, ", ", count_of(tiling.rows), ", ", count_of(tiling.columns), ", ",
-                   scans, "finish", std::string(graph.leaves().size(), ')'), loads, ");"));
+                   stages, "finishing(finish)", std::string(given.size(), ')'), ");"));
   const Kernel launch{.name = name,
                       .blocks = blocksOf(tiling, graph),
                       .threads = tiling.threads(),

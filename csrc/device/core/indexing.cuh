@@ -21,13 +21,11 @@ NVF_DEVICE Index signedQuotient(Index index, Size size) {
   return index < 0 ? ~quotient(~index, size) : quotient(index, size);
 }
 
-// An index that came from a tensor. Where `live`, one outside [0, size) is an error.
+// An index that came from a tensor. Where `live`, one outside [0, size) is an error. Until that is raised, 0
+// stands in for it.
 template <typename Index>
-NVF_DEVICE Index checkedIndex(Int64 index, Index size, bool live = true,
-                              const char* complaint = "index out of bounds") {
+NVF_DEVICE Index checkedIndex(Assertion& assertion, Int64 index, Index size, bool live = true) {
   const bool inside = static_cast<UInt64>(index) < static_cast<UInt64>(size);
-  if (live && !inside) {
-    failIndexCheck(complaint);
-  }
+  assertion.require(inside || !live);
   return inside ? static_cast<Index>(index) : 0;
 }

@@ -131,10 +131,19 @@ NVF_DEVICE void forget(Word& word) {
 
 extern "C" __device__ void __assertfail(const char*, const char*, unsigned, const char*, unsigned long);
 
-// Ends the kernel with a device-side assertion.
-NVF_DEVICE void failIndexCheck(const char* complaint) {
-  __assertfail(complaint, "nvfuser_backend", 0, "generated kernel", 1);
-}
+// Ends the kernel with a device-side assertion, but only at the end of its scope: a call in the way would
+// make each load wait for the one before.
+struct Assertion {
+  const char* complaint;
+  bool holds = true;
+
+  NVF_DEVICE void require(bool condition) { holds &= condition; }
+  NVF_DEVICE ~Assertion() {
+    if (!holds) {
+      __assertfail(complaint, "nvfuser_backend", 0, "generated kernel", 1);
+    }
+  }
+};
 
 NVF_DEVICE Word bitsOf(float value) {
   return __float_as_uint(value);

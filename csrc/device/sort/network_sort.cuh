@@ -88,8 +88,8 @@ NVF_DEVICE void networkSort(Word* shared, Before before, After after) {
     table.write(thread, items);
   }
   syncBlock();
-  // Idle threads may ask for any rank.
-  const auto at = [&](Word rank) { return table.read(rank % kRanks / kHeld, rank % kHeld); };
+  // Idle threads may ask for any rank. NVRTC 13.0 miscompiles rank % kRanks / kHeld.
+  const auto at = [&](Word rank) { return table.read(rank / kHeld % kHolders, rank % kHeld); };
   after([&](Word rank) { return Order::value(at(rank)); },
         [&](Word rank) { return Order::position(at(rank)); });
 }

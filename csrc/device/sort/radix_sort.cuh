@@ -54,8 +54,10 @@ class RadixTile {
   // Stable. It starts and ends with the row complete, behind a barrier.
   NVF_DEVICE void sortByDigit(int shift) const {
     const auto digit_of = [&](Item item) { return static_cast<Word>(Order::keyOf(item) >> shift) % kDigits; };
-    Word* const own_counts = counts() + threadIndex() / kWarp * kDigits;
-    const int first = threadIndex() / kWarp * kWarp * kItems + threadIndex() % kWarp;
+    Word thread = threadIndex();
+    forget(thread);  // Or each place is computed before the first pass, and spills.
+    Word* const own_counts = counts() + thread / kWarp * kDigits;
+    const Word first = thread / kWarp * kWarp * kItems + thread % kWarp;
     Item items[kItems];
     Vector<Int16, kItems> earlier;  // In the warp, with the same digit.
     for (int digit = threadIndex() % kWarp; digit < kDigits; digit += kWarp) {
@@ -67,7 +69,7 @@ class RadixTile {
       earlier.insert(i, {{countInWarp(own_counts, digit_of(read(first + i * kWarp)))}});
       forget(earlier.words[i / 2]);
     }
-    findStarts();
+    findStarts(thread);
     // Read again, since registers for them would have spilled.
 #pragma unroll
     for (int i = 0; i < kItems; ++i) {
@@ -82,15 +84,15 @@ class RadixTile {
     syncRow();
 
     if constexpr (kBlocks > 1) {
-      findMoves();
+      findMoves(thread);
 #pragma unroll
       for (int i = 0; i < kItems; ++i) {
-        items[i] = read(i * kThreads + threadIndex());
+        items[i] = read(i * kThreads + thread);
       }
       syncRow();
 #pragma unroll
       for (int i = 0; i < kItems; ++i) {
-        const Word place = i * kThreads + threadIndex() + load(moves() + digit_of(items[i]));
+        const Word place = i * kThreads + thread + load(moves() + digit_of(items[i]));
         forEachWord(items[i], [&](int at, Word word) {
           storeToPeer(items_ + at * kSize + place % kSize, place / kSize, word);
         });
@@ -121,11 +123,11 @@ class RadixTile {
 
   // Where each digit starts in the tile, and in `counts` where each warp's part starts within that. A barrier
   // must follow.
-  NVF_DEVICE void findStarts() const {
+  NVF_DEVICE void findStarts(Word thread) const {
     syncBlock();
-    for (int digit = threadIndex(); digit < kDigits; digit += kThreads) {
+    for (Word digit = thread; digit < kDigits; digit += kThreads) {
       Word total = 0;
-#pragma unroll 8
+#pragma unroll 4
       for (int warp = 0; warp < kWarps; ++warp) {
         const Word count = load(counts() + warp * kDigits + digit);
         store(counts() + warp * kDigits + digit, total);
@@ -134,25 +136,25 @@ class RadixTile {
       store(starts() + 1 + digit, total);
     }
     syncBlock();
-    if (threadIndex() < kWarp) {
+    if (thread < kWarp) {
       constexpr int kEach = kDigits / kWarp;
-      Word* const own = starts() + 1 + threadIndex() * kEach;
-      Word ends[kEach];
+      Word* const own = starts() + 1 + thread * kEach;
+      Word ends[1][kEach];
 #pragma unroll
       for (int i = 0; i < kEach; ++i) {
-        ends[i] = load(own + i);
+        ends[0][i] = load(own + i);
       }
       Sum<Word> carry;
       scanAlongThreads<kWarp>(nullptr, carry, ends);
-      storeVector<kEach, sizeof(Word)>(own, ends);
+      storeVector<kEach, sizeof(Word)>(own, ends[0]);
       store(starts(), 0);
     }
   }
 
   // Before an item come the other blocks' lesser digits, and the earlier blocks' equal ones.
-  NVF_DEVICE void findMoves() const {
+  NVF_DEVICE void findMoves(Word thread) const {
     const int own = blockIndex() % kBlocks;
-    for (int digit = threadIndex(); digit < kDigits; digit += kThreads) {
+    for (Word digit = thread; digit < kDigits; digit += kThreads) {
       Word others = 0;
 #pragma unroll
       for (int block = 0; block < kBlocks; ++block) {

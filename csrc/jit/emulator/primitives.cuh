@@ -66,9 +66,17 @@ inline void prefetch(const void* byte) {
   NVF_MACHINE(prefetch, byte);
 }
 inline void forget(Word&) {}
-inline void failIndexCheck(const char* complaint) {
-  NVF_MACHINE(fail_index_check, complaint);
-}
+
+// It fails at once, since here memory outlives the error.
+struct Assertion {
+  const char* complaint;
+
+  void require(bool condition) const {
+    if (!condition) {
+      NVF_MACHINE(fail_index_check, complaint);
+    }
+  }
+};
 
 inline Word bitsOf(float value) {
   return __builtin_bit_cast(Word, value);

@@ -67,10 +67,11 @@ std::vector<ScanPlan> ScanPlan::candidates(const Region& region, const DevicePro
   const Problem problem(graph, device, oracle);
   plan.tiling = tileScan(problem);
   plan.microseconds = kLaunchMicroseconds + estimateMicroseconds(problem, plan.tiling);
-  // A total for each warp, where a row has several.
+  // A total for each step and warp, where a row has several.
   const int64_t warps = plan.tiling.columns.threads > kWarpSize ? plan.tiling.threads() / kWarpSize : 0;
   for (const NodeId total : graph.leaves()) {
-    plan.shared_bytes = std::max(plan.shared_bytes, warps * sizeOf(graph.nodes[total].dtype));
+    plan.shared_bytes =
+        std::max(plan.shared_bytes, warps * plan.tiling.columns.steps * sizeOf(graph.nodes[total].dtype));
   }
   return {std::move(plan)};
 }

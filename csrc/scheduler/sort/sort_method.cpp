@@ -8,8 +8,6 @@
 namespace nvf {
 namespace {
 
-constexpr int64_t kLongestForNetwork = 4096;
-
 // They take at most half of 64 registers.
 int64_t itemsPerThread(int64_t item_bytes) {
   return std::min<int64_t>(32 * kWordBytes / item_bytes, 16);
@@ -50,11 +48,14 @@ int64_t SortMethod::sharedBytes() const {
   return (threads > kWarpSize ? threads : ranks / held) * (held + 1) * item_bytes;
 }
 
+// On an H100, 4096 rows of 4096 take a network 376 us in float32 and 175 in bfloat16, and a radix sort 288
+// and 186.
 double SortMethod::instructionsPerItem(DataType key) const {
-  constexpr double kPerDigit = 80;
+  constexpr double kPerRadixSort = 110;
+  constexpr double kPerDigit = 64;
   constexpr double kPerWordAndStage = 3;
   if (by_radix) {
-    return kPerDigit * static_cast<double>(sizeOf(key));
+    return kPerRadixSort + kPerDigit * static_cast<double>(sizeOf(key));
   }
   const double bits = std::log2(ranks);
   const double held = std::min(static_cast<double>(ranks) / static_cast<double>(items), 1.0);
@@ -63,6 +64,8 @@ double SortMethod::instructionsPerItem(DataType key) const {
 }
 
 std::optional<SortMethod> methodFor(const Expr& sort, const DeviceProperties& device, SizeOracle& oracle) {
+  constexpr int64_t kShortestForRadix = 1536;  // Below this, its tables of digits cost more than its items.
+  constexpr int64_t kLongestForNetwork = 4096;
   const auto& [axis, descending, first] = *sort.as<Sort>();
   const TensorView& keys = *sort.tensorInput();
   const int64_t length = oracle.upperBound(keys.shape()[axis]);
@@ -70,13 +73,18 @@ std::optional<SortMethod> methodFor(const Expr& sort, const DeviceProperties& de
     return method.threads <= device.threads_per_block &&
            method.sharedBytes() <= device.shared_bytes_per_block;
   };
-  SortMethod method = network(sizeOf(keys.dtype()), length);
-  method.ranks = roundUpToPowerOfTwo(oracle.upperBound(first + sort.output()->shape()[axis]));
-  if (length > kLongestForNetwork || !fits(method)) {
-    const int64_t rows = oracle.estimate(keys.numel()) / oracle.estimate(keys.shape()[axis]);
-    method = radix(sizeOf(keys.dtype()), length, rows, device);
+  SortMethod by_network = network(sizeOf(keys.dtype()), length);
+  by_network.ranks = roundUpToPowerOfTwo(oracle.upperBound(first + sort.output()->shape()[axis]));
+  const int64_t rows = oracle.estimate(keys.numel()) / oracle.estimate(keys.shape()[axis]);
+  const SortMethod by_radix = radix(sizeOf(keys.dtype()), length, rows, device);
+  const auto cost = [&](const SortMethod& method) {
+    return static_cast<double>(method.capacity()) * method.instructionsPerItem(keys.dtype());
+  };
+  if (fits(by_network) && length <= kLongestForNetwork &&
+      (length < kShortestForRadix || cost(by_network) <= cost(by_radix))) {
+    return by_network;
   }
-  return fits(method) ? std::optional(method) : std::nullopt;
+  return fits(by_radix) ? std::optional(by_radix) : std::nullopt;
 }
 
 }  // namespace nvf

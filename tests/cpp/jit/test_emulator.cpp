@@ -181,7 +181,10 @@ TEST(Emulator, RefusesAFrameThatWouldOverflowItsStack) {
 }
 
 TEST(Emulator, AFailedIndexCheckIsTheUsersError) {
-  const Probe probe("NVF_KERNEL(1, 1) probe(Int64 index, bool live) { checkedIndex(index, 10, live); }");
+  const Probe probe(R"(NVF_KERNEL(1, 1) probe(Int64 index, bool live) {
+    Assertion in_range{"index out of bounds"};
+    checkedIndex(in_range, index, 10, live);
+  })");
   probe({}, int64_t{9}, true);
   probe({}, int64_t{10}, false);
   for (const int64_t index : {int64_t{10}, int64_t{-1}, int64_t{1} << 32}) {

@@ -26,7 +26,8 @@ constexpr const char* kEveryPrimitive = R"(
   NVF_KERNEL(128, 1) probe(const Half* in, BFloat16* out, const Int64* index, Divisor divisor, RandomState random) {
     Half* const tile = reinterpret_cast<Half*>(sharedMemory());
     Word* const scratch = reinterpret_cast<Word*>(tile + 1024);
-    const int i = checkedIndex(load(index + quotient(threadIndex(), divisor)), 1000);
+    Assertion in_range{"index out of bounds"};
+    const int i = checkedIndex(in_range, load(index + quotient(threadIndex(), divisor)), 1000);
     prefetch(in + blockIndex());
     copyVectorAsync<8>(tile + 8 * threadIndex(), in + 8 * i);
     waitForCopies();

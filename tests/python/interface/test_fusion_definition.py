@@ -114,7 +114,6 @@ def test_ops_mean_what_they_do_in_torch(family):
     assert_same(results, {call: eval(f"ops.{call}", {"ops": torch, **tensors}) for call in results})
 
 
-@pytest.mark.parametrize("declared", [[-1, -1], [3, 0]])
 def test_sorts_and_combining_scatters():
     fd = FusionDefinition()
     x, index = fd.define_tensor([-1, -1]), fd.define_tensor([-1], dtype=torch.int64)
@@ -154,6 +153,7 @@ def test_what_float8_views_and_scatters_cannot_do_is_refused(build, message):
         build(fd.ops, *inputs)
 
 
+@pytest.mark.parametrize("declared", [[-1, -1], [3, 0]])
 def test_a_softmax_over_nothing_is_empty(declared):
     fd = FusionDefinition()
     fd.add_output(fd.ops.softmax(fd.define_tensor(declared), 1))

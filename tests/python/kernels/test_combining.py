@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from support import DEVICE, TINY, assert_same, check, compiled, counting, quarters, randint, randn
+from support import DEVICE, TINY, assert_same, check, compiled, counting, kernels, quarters, randint, randn
 
 EXACT = {"atol": 0, "rtol": 0}
 
@@ -122,6 +122,22 @@ def test_index_put_accumulates_along_any_axes(pattern, count, dtype):
     ]
     values = (quarters(*torch.ops.aten.index(base, indices).shape) * 4).to(dtype)
     check(lambda *args: torch.ops.aten.index_put(*args, True), base, indices, values, **EXACT)
+
+
+def test_equal_indices_are_sorted_once():
+    def program(x, y, edges):
+        def add(table, source, index):
+            return table.index_put((index,), source, accumulate=True)
+
+        return (
+            add(x[:9], x, edges[0]),
+            add(y[:9], y, edges[0]),
+            add(y[:9], y, edges[1]),
+            add(x[:10], x, edges[0]),
+        )
+
+    report = check(program, quarters(30, 4), quarters(30, 2, 3), randint(9, 2, 30, low=-9), **EXACT)
+    assert kernels(report).count("Sort") == 3
 
 
 def test_booleans_accumulate_as_any():

@@ -261,3 +261,16 @@ def test_bags_refuse_what_eager_does():
     bags, table = bags.cpu(), table.cpu()
     bad = [(torch.full_like(bags, index), table) for index in (-1, 6)]
     assert_asserts(lambda *args: F.embedding_bag(*args, mode="sum"), (bags, table), bad)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_channels_last_convolution_gets_its_operands_so(dynamic, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+
+    def program(x, weight):
+        return F.conv2d(x.relu(), weight, padding=1).flatten(2).sum(1)
+
+    report = check(
+        program, leaf(2, 3, 5, 5), channels_last(leaf(4, 3, 3, 3)), aten=CONVOLUTIONS, dynamic=dynamic
+    )
+    assert {segment.phase for segment in report.segments if "clone" in segment.ops} == {"forward", "backward"}
