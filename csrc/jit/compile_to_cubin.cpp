@@ -87,7 +87,8 @@ Cubin compileToCubin(const KernelSource& source, int architecture) {
   constexpr int kMostRetries = 2;
   for (int spills = 0;; ++spills) {
     Cubin cubin = compileOnce(source, architecture, spills);
-    if (spills == kMostRetries || numberBefore(cubin.log, " bytes spill stores", 0) == 0) {
+    if (spills == kMostRetries || numberBefore(cubin.log, " bytes spill stores", 0) <=
+                                      numberBefore(source.text, " bytes may spill", 0)) {
       return cubin;
     }
   }

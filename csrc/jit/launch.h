@@ -8,7 +8,8 @@
 
 namespace nvf {
 
-// One kernel's CUDA text. It uses the device library, which the compiler supplies.
+// One kernel's CUDA text. It uses the device library, which the compiler supplies. One that spills is
+// compiled again with more registers, unless it says in a comment that "N bytes may spill".
 struct KernelSource {
   std::string name;
   std::string text;

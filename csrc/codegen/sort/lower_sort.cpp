@@ -28,6 +28,11 @@ LoweredKernels lowerKind(const SortPlan& plan, const std::string& name, KernelCo
   declareOutputs(plan, context);
   const SortMemory shared(plan, context.wide);
   CodeBuilder code;
+  if (method.by_radix) {
+    // A few values that outlive the passes do. On an H100 32 rows of 128256 take 265 us so, and 349 with half
+    // the blocks on each multiprocessor.
+    code.line("// 64 bytes may spill.");
+  }
   code.append(
       function("before", "const auto& take",
                lowerOutline(context, plan.spaces[0], plan.before, shared.before, {.take_term = takeKey})));

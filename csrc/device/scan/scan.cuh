@@ -89,13 +89,14 @@ struct Round {
   Index row;
   Index first;
   Index end;
+  bool row_exists;
 
   // Calls a hole at each step, with that step's element of each array.
   template <typename Hole, typename... Arrays>
   NVF_DEVICE void run(const Hole& hole, Arrays&... arrays) const {
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
-      hole(row, first + step * kThreads, first + step * kThreads < end, arrays[step]...);
+      hole(row, first + step * kThreads, first + step * kThreads < end && row_exists, arrays[step]...);
     }
   }
 };
@@ -140,7 +141,7 @@ NVF_DEVICE void goAlongRow(Index first_row, Index rows, Index columns, Stages st
   const Index row = first_row + threadIndex() / kThreads;
 #pragma unroll 1
   for (Index first = 0; first < columns; first += kSteps * kThreads) {
-    stages(Round<kThreads, kSteps, Index>{row, first + threadIndex() % kThreads, row < rows ? columns : 0});
+    stages(Round<kThreads, kSteps, Index>{row, first + threadIndex() % kThreads, columns, row < rows});
   }
 }
 

@@ -47,9 +47,7 @@ std::optional<Tiling> squareTiles(const Problem& problem, std::vector<int> rows,
       widest = std::max(widest, access.elementBytes());
     }
   }
-  const int64_t side = widest > 4 || problem.device.threads_per_block < 256 ? 32
-                       : widest == 1 && problem.graph.reductions.empty()    ? 128
-                                                                            : 64;
+  const int64_t side = widest > 4 || problem.device.threads_per_block < 256 ? 32 : 64;
   const int64_t bytes =
       (std::ssize(tiling.staged) + std::ssize(tiling.staged_stores)) * side * (side * widest + kVectorBytes);
   const auto fills_tiles = [&](const Spread& spread) {

@@ -49,13 +49,15 @@ int64_t SortMethod::sharedBytes() const {
 }
 
 // On an H100, 4096 rows of 4096 take a network 376 us in float32 and 175 in bfloat16, and a radix sort 288
-// and 186.
+// and 186. As many float32 keys take clusters of 4 blocks 630 us, and of 16 about 1080.
 double SortMethod::instructionsPerItem(DataType key) const {
-  constexpr double kPerRadixSort = 110;
-  constexpr double kPerDigit = 64;
-  constexpr double kPerWordAndStage = 3;
+  constexpr double kPerRadixSort = 140;
+  constexpr double kPerDigit = 82;
+  constexpr double kPerDigitAndDoubling = 65;  // Of the cluster.
+  constexpr double kPerWordAndStage = 3.8;
   if (by_radix) {
-    return kPerRadixSort + kPerDigit * static_cast<double>(sizeOf(key));
+    return kPerRadixSort +
+           (kPerDigit + kPerDigitAndDoubling * std::log2(blocks)) * static_cast<double>(sizeOf(key));
   }
   const double bits = std::log2(ranks);
   const double held = std::min(static_cast<double>(ranks) / static_cast<double>(items), 1.0);
@@ -64,8 +66,8 @@ double SortMethod::instructionsPerItem(DataType key) const {
 }
 
 std::optional<SortMethod> methodFor(const Expr& sort, const DeviceProperties& device, SizeOracle& oracle) {
-  constexpr int64_t kShortestForRadix = 1536;  // Below this, its tables of digits cost more than its items.
-  constexpr int64_t kLongestForNetwork = 4096;
+  // At 1024 the two are as fast. A lone row of 4096 takes a network 21 us, and a radix sort 26.
+  constexpr int64_t kShortestForRadix = 1025;
   const auto& [axis, descending, first] = *sort.as<Sort>();
   const TensorView& keys = *sort.tensorInput();
   const int64_t length = oracle.upperBound(keys.shape()[axis]);
@@ -80,8 +82,9 @@ std::optional<SortMethod> methodFor(const Expr& sort, const DeviceProperties& de
   const auto cost = [&](const SortMethod& method) {
     return static_cast<double>(method.capacity()) * method.instructionsPerItem(keys.dtype());
   };
-  if (fits(by_network) && length <= kLongestForNetwork &&
-      (length < kShortestForRadix || cost(by_network) <= cost(by_radix))) {
+  const bool radix_pays =
+      length >= kShortestForRadix && rows >= device.multiprocessors && cost(by_radix) < cost(by_network);
+  if (fits(by_network) && length <= kLongestForNetwork && !radix_pays) {
     return by_network;
   }
   return fits(by_radix) ? std::optional(by_radix) : std::nullopt;

@@ -9,6 +9,8 @@
 
 namespace nvf {
 
+constexpr int64_t kLongestForNetwork = 4096;
+
 struct SortMethod {
   bool by_radix;       // Else by a network.
   int64_t item_bytes;  // Of a key with its position.

@@ -144,17 +144,23 @@ std::vector<SortPlan> SortPlan::candidates(const Region& region, const DevicePro
   return {std::move(plan)};
 }
 
-// Only for rows that no cluster holds. ATen's radix sort moves keys and positions twice for each byte of the
-// key.
+// ATen takes a pass or two for each byte of the keys. For float32 on an H100: a lone row of 32768 in 65 us,
+// and of 2M in 160; 512 rows of 32768 in 1470, or in 330 if only some ranks are wanted.
 std::optional<double> SortPlan::libraryMicroseconds(const Expr& expr, const DeviceProperties& device,
                                                     const SizeOracle& oracle) {
-  if (SizeOracle scratch = oracle.scratch(); !expr.is<Sort>() || methodFor(expr, device, scratch)) {
+  if (!expr.is<Sort>()) {
     return std::nullopt;
   }
-  const int64_t passes = sizeOf(expr.output()->dtype());
-  const auto bytes =
-      static_cast<double>(oracle.estimate(expr.tensorInput()->numel()) * (passes + sizeOf(DataType::Int64)));
-  return static_cast<double>(passes) * (kLaunchMicroseconds + 2 * bytes / device.bytes_per_microsecond);
+  const TensorView& keys = *expr.tensorInput();
+  const int64_t length = oracle.estimate(keys.shape()[expr.as<Sort>()->axis]);
+  if (SizeOracle scratch = oracle.scratch();
+      length <= kLongestForNetwork && methodFor(expr, device, scratch)) {
+    return std::nullopt;
+  }
+  const bool selects = expr.output()->numel() != keys.numel();
+  const double times_moved = oracle.estimate(keys.numel()) == length ? 36 : selects ? 12 : 63;
+  return 25 + 10 * static_cast<double>(sizeOf(keys.dtype())) +
+         times_moved * bytesOf(keys, oracle) / device.bytes_per_microsecond;
 }
 
 SortMemory::SortMemory(const SortPlan& plan, bool wide)

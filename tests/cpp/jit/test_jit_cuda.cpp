@@ -74,6 +74,20 @@ TEST_F(Nvrtc, ReportsLocalMemory) {
   EXPECT_GE(spilled("i"), 2048);
 }
 
+TEST_F(Nvrtc, AKernelThatSpillsGetsMoreRegistersUnlessItSaysThatItMay) {
+  const auto registers = [](const char* comment) {
+    const std::string text = concat(comment, R"(
+      NVF_KERNEL(1024, 2) probe(volatile float* data) {
+        float row[40];
+        _Pragma("unroll") for (int j = 0; j < 40; ++j) row[j] = data[j];
+        _Pragma("unroll") for (int j = 0; j < 40; ++j) data[j] = row[39 - j];
+      })");
+    return compileToCubin({"probe", text}, 90).resources.registers;
+  };
+  EXPECT_GT(registers(""), 40);
+  EXPECT_LE(registers("// 512 bytes may spill."), 32);
+}
+
 TEST_F(Nvrtc, ErrorsCarryTheLogWithTheKernelsOwnLines) {
   const KernelSource source{"bad", "\nNVF_KERNEL(1, 1) bad() { nonsense(); }"};
   EXPECT_THAT([&] { compileToCubin(source, 90); }, failsWith("bad.cu(2)", "nonsense"));
