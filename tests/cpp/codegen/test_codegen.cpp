@@ -2,6 +2,7 @@
 #include "codegen/lower.h"
 #include "ops/reductions.h"
 #include "ops/scans.h"
+#include "ops/sorting.h"
 #include "planning.h"
 
 namespace nvf::reference {
@@ -170,6 +171,12 @@ TEST_F(DescribedDeviceTest, LaunchesFitAtAnyLengthOfStridedRows) {
   TensorView* x = input({columns, 64});
   fusion.addOutput(sum(x, {0}));
   expectLaunchesFit(1 << 24);
+}
+
+TEST_F(DescribedDeviceTest, LaunchesFitAtAnyLengthOfSortedRows) {
+  TensorView* sorted = sort(input({200, columns}), 1).first;
+  fusion.addOutput(sub(sorted, mean(sorted, {1}, true)));
+  expectLaunchesFit(4096);
 }
 
 TEST(MagicDivisorTest, DividesEveryIndexExactly) {

@@ -134,6 +134,21 @@ TEST(Emulator, RejectsBarriersAndShufflesThatAThreadMisses) {
   }
 }
 
+TEST(Emulator, LoadsFromAPeerOnlyWhileItRuns) {
+  const Probe probe(R"(
+    NVF_KERNEL(1, 1) probe(Word* out, bool after) {
+      Word* const slot = reinterpret_cast<Word*>(sharedMemory());
+      store(slot, blockIndex());
+      arriveAtCluster<true>(), waitForCluster();
+      store(out + blockIndex(), loadFromPeer(slot, blockIndex() ^ 1));
+      if (after) arriveAtCluster<false>(), waitForCluster();
+    })");
+  std::vector<uint32_t> out(2);
+  probe({2, 1, 4, 2}, out, true);
+  EXPECT_THAT(out, ElementsAre(1, 0));
+  EXPECT_THAT([&] { probe({2, 1, 4, 2}, out, false); }, failsWith("loadFromPeer", "may have ended"));
+}
+
 TEST(Emulator, StoresToAPeerOnlyBetweenClusterBarriers) {
   const Probe probe(R"(
     NVF_KERNEL(1, 1) probe(Word* out, int step, bool before, bool publish, bool after) {

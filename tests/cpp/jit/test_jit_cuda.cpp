@@ -23,6 +23,19 @@ class Nvrtc : public testing::Test {
 };
 
 constexpr const char* kEveryPrimitive = R"(
+#include "float8/casts.cuh"
+#include "scatter/combine.cuh"
+#include "sort/network_sort.cuh"
+#include "sort/radix_sort.cuh"
+  template <typename... T>
+  NVF_DEVICE void addAndMultiply(void* target, int i) {
+    const auto each = [&](auto* table, auto term) {
+      const decltype(term) terms[8] = {term};
+      combineVector<Sum, 8, 16>(table, terms), combineVector<Sum, 4, 8>(table, terms);
+      combineVector<Sum, 1, sizeof(*table)>(table, terms), combineVector<Product, 1, sizeof(*table)>(table, terms);
+    };
+    (each(static_cast<T*>(target), static_cast<Widened<T>>(i)), ...);
+  }
   NVF_KERNEL(128, 1) probe(const Half* in, BFloat16* out, const Int64* index, Divisor divisor, RandomState random) {
     Half* const tile = reinterpret_cast<Half*>(sharedMemory());
     Word* const scratch = reinterpret_cast<Word*>(tile + 1024);
@@ -37,6 +50,11 @@ constexpr const char* kEveryPrimitive = R"(
     largest.add(minimum(kept[0][1], kept[1][2]) + normal<float>(philox(random, 0, i), 1));
     mergeAlongThreads<128, kBlocks>(scratch, largest);
     const float x = roundTo<Half>(largest.first());
+    addAndMultiply<bool, Int16, int, Int64, Half, BFloat16, float, double>(out, i);
+    const auto before = [&](const auto& take) { take(0, fromFloat8(toFloat8<Float8E4M3>(fromFloat8(toFloat8<Float8E5M2>(x)))), i); };
+    const auto after = [&](const auto& value, const auto& position) { store(out + position(i), value(i)); };
+    networkSort<SortOrder<double, true, 16>, 128, 2, 256>(scratch, before, after);
+    radixSort<SortOrder<float, false, 8>, 128, 2, kBlocks>(scratch, before, after);
     store(out + i, approximateDivide(quickSin(x), quickCos(x)) + quickTanh(approximateSquareRoot(x)));
   })";
 

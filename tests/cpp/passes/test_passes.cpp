@@ -41,6 +41,17 @@ TEST_F(PassesTest, ConcretizationMakesEmptyExtentsConstant) {
   EXPECT_FALSE(filled.guards().hold({0}));
 }
 
+TEST_F(PassesTest, SaturatingCastsClampOnlyTheirType) {
+  TensorView* x = input({3});
+  fusion.addOutput(
+      cat({cast(x, DataType::Float8E4M3), full({1}, fusion.real(1000), DataType::Float8E4M3)}, 0));
+  const std::vector<Elements> inputs{{-500, 3, 449}};
+  EXPECT_EQ(resultOf(*saturateCasts(fusion, DataType::Float8E4M3, 448), inputs),
+            (Elements{-448, 3, 448, 448}));
+  EXPECT_EQ(resultOf(*saturateCasts(fusion, DataType::Float8E5M2, 448), inputs),
+            (Elements{-500, 3, 449, 1000}));
+}
+
 TEST_F(PassesTest, NothingComputesFromAnEmptyTensor) {
   TensorView* empty = input({0, 2});
   TensorView* x = input({1, 2});

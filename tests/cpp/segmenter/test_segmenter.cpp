@@ -3,6 +3,7 @@
 
 #include "codegen/lower.h"
 #include "ops/scans.h"
+#include "ops/sorting.h"
 #include "planning.h"
 
 namespace nvf::reference {
@@ -25,6 +26,17 @@ class SegmenterTest : public PlanningTest {
     Names names;
     for (const Segment& each : segments) {
       names.emplace_back(each.plan ? summaryOf(*each.plan).scheduler : "ATen");
+    }
+    return names;
+  }
+
+  // The same, but with the reason for each step that is no kernel.
+  Names ways() {
+    Names names;
+    for (const Segment& each : segment()) {
+      if (each.plan || !each.region.exprs[0]->isView()) {
+        names.push_back(each.plan ? summaryOf(*each.plan).scheduler : each.reason);
+      }
     }
     return names;
   }
@@ -63,11 +75,23 @@ TEST_F(SegmenterTest, TheLibraryTakesAnOpOnlyWhereItIsFaster) {
     TensorView* x = input(shape);
     fusion.addOutput(cumsum(mul(x, x), -1));
   }
-  std::vector<std::string> ways;
-  for (const Segment& each : segment()) {
-    ways.push_back(each.plan ? summaryOf(*each.plan).scheduler : each.reason);
+  EXPECT_EQ(ways(), (Names{"Scan", "Scan", "PointWise", "ATen's kernel is faster here"}));
+}
+
+TEST_F(SegmenterTest, TheLibrarySortsWhatNoClusterHoldsAndSelectsInManyLongRows) {
+  fusion.addOutput(sort(input({512, 32768}), 1).first);
+  fusion.addOutput(sort(input({1 << 20}), 0).first);
+  fusion.addOutput(kthValue(input({512, 32768}), 9000, 1).first);
+  EXPECT_EQ(ways(), (Names{"Sort", "ATen's kernel is faster here", "ATen's kernel is faster here"}));
+}
+
+TEST_F(SegmenterTest, OnlyALargeSumOfLongRowsIsWorthSorting) {
+  for (const auto& [rows, width] : {std::pair(1000, 2048), std::pair(1 << 24, 4), std::pair(1 << 16, 2048)}) {
+    fusion.addOutput(indexCopy(input({8192, width}), 0, indices({rows}), input({rows, width}),
+                               Combination{Reduce::Kind::Sum}));
   }
-  EXPECT_EQ(ways, (Names{"Scan", "Scan", "PointWise", "ATen's kernel is faster here"}));
+  EXPECT_EQ(steps(),
+            (Names{"PointWise", "PointWise", "PointWise", "PointWise", "Sort", "PointWise", "Ragged"}));
 }
 
 TEST_F(SegmenterTest, ViewsOfWhatIsInMemoryNeedNoKernel) {

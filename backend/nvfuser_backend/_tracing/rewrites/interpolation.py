@@ -1,7 +1,7 @@
 """Gives F.interpolate eager's values, and a backward pass that does not sort.
 
 Tracing turns it into gathers, which fuse. But at some scales they pick other elements than eager's kernels,
-and their gradients are accumulating scatters, for which ATen transposes the tensor and sorts the indices.
+and their gradients are accumulating scatters, each of which sorts its indices.
 That happens while AOTAutograd traces, so this works on Dynamo's graph.
 """
 
