@@ -18,6 +18,11 @@ Tensors both(const std::tuple<at::Tensor, at::Tensor>& pair) {
   return {std::get<0>(pair), std::get<1>(pair)};
 }
 
+// Not all of ATen's movement ops take float8.
+at::Tensor movable(const at::Tensor& x) {
+  return at::isFloat8Type(x.scalar_type()) ? x.view(at::kByte) : x;
+}
+
 // Calls the overload of aten::name that takes these tensors first.
 at::Tensor callByName(std::string_view name, const Tensors& operands) {
   if (name == "trunc_divide") {
@@ -86,7 +91,7 @@ class Evaluator {
   }
   Tensors operator()(const Reshape&) const { return {tensor(0).reshape(shape_)}; }
   Tensors operator()(const Expand&) const { return {tensor(0).expand(shape_)}; }
-  Tensors operator()(const Flip& flip) const { return {tensor(0).flip(flip.axis)}; }
+  Tensors operator()(const Flip& flip) const { return {movable(tensor(0)).flip(flip.axis).view(type())}; }
 
   Tensors operator()(const Slice& slice) const {
     return {tensor(0).index_select(slice.axis, positions(shape_[slice.axis], slice.start, slice.step))};
@@ -96,8 +101,10 @@ class Evaluator {
     const at::Tensor places = positions(tensor(0).size(overlay.axis), overlay.start, overlay.step);
     const at::Tensor kept = (places.ge(0) & places.lt(shape_[overlay.axis])).nonzero().flatten();
     const at::Tensor fill = operand(1, expr_.output()->dtype()).expand(shape_);
-    return {fill.index_copy(overlay.axis, places.index_select(0, kept),
-                            tensor(0).index_select(overlay.axis, kept))};
+    return {movable(fill)
+                .index_copy(overlay.axis, places.index_select(0, kept),
+                            movable(tensor(0)).index_select(overlay.axis, kept))
+                .view(type())};
   }
 
   Tensors operator()(const Gather& gather) const {

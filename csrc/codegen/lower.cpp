@@ -73,6 +73,9 @@ LoweredKernels lower(const Region& region, const KernelPlan& plan, SizeOracle& o
   const std::string name = kernelName(region, summaryOf(plan));
   const auto lower_with = [&](bool wide) {
     KernelContext context{oracle, wide};
+    if (region.outputs.front()->fusion().retypesHalves()) {
+      context.signature.include("halves/keep_nan_bits.cuh");
+    }
     return std::visit([&](const auto& own) { return lowerKind(own, name, context); }, plan);
   };
   try {

@@ -91,6 +91,10 @@ TensorView* Fusion::addExpr(Op op, std::vector<Val*> inputs, std::vector<TensorV
   for (TensorView* output : expr.outputs()) {
     NVF_ASSERT(output->definition_ == nullptr, output->name(), " is defined twice");
     output->definition_ = &expr;
+    if (expr.is<Bitcast>() || (expr.is<AtenOp>() && expr.as<AtenOp>()->call->returns_views)) {
+      const DataType viewed = expr.inputs()[0]->dtype();
+      retypes_halves_ |= viewed != output->dtype() && (isHalf(viewed) || isHalf(output->dtype()));
+    }
   }
   return expr.outputs().empty() ? nullptr : expr.output();
 }

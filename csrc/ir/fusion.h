@@ -57,6 +57,8 @@ class Fusion {
   const std::vector<Update>& updates() const { return updates_; }
   const std::vector<Requirement>& requirements() const { return requirements_; }
   int randomDraws() const { return random_draws_; }
+  // Whether it views a 16-bit float as another type or the reverse, so that the bits of a NaN are data.
+  bool retypesHalves() const { return retypes_halves_; }
   int valCount() const { return static_cast<int>(vals_.size()); }
   // Those that an output, an update or a side effect needs, producers first.
   std::vector<const Expr*> exprs() const;
@@ -86,6 +88,7 @@ class Fusion {
   int size_count_ = 0;
   int random_draws_ = 0;
   bool concretized_ = false;
+  bool retypes_halves_ = false;
 };
 
 }  // namespace nvf

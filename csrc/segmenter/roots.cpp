@@ -65,10 +65,6 @@ Roots::Roots(const Fusion& fusion, const SizeOracle& oracle)
         pin(table);
       }
     }
-    // In registers a 16-bit float is widened, which keeps no NaN's bits.
-    if (expr->is<Bitcast>() && isHalf(expr->tensorInput()->dtype())) {
-      add(expr->output());
-    }
     if (expr->is<AtenOp, Scatter>()) {
       std::ranges::for_each(expr->outputs(), [&](TensorView* output) { pin(output); });
     }

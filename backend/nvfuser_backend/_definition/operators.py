@@ -183,7 +183,7 @@ class Operators:
         return self._add("index_add", lambda *args: _C.index_copy(*args, _combination("sum")), *arguments)
 
     def sort(self, x: Tensor, dim: int = -1, descending: bool = False) -> tuple[Tensor, Tensor]:
-        """Values and positions. Like the three below, it is stable."""
+        """Values and positions, as the three below give too. It is stable."""
         return self._pair("sort", _C.sort, x, operator.index(dim), bool(descending))
 
     def topk(self, x: Tensor, k: Extent, dim: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:

@@ -3,6 +3,19 @@
 
 #include "core/primitives.cuh"
 
+// The hardware's conversions make all NaNs one. If a kernel asks, a NaN's bits move to a float's top, and
+// back.
+template <typename T>
+inline constexpr bool kKeepsNaNBits = false;
+
+template <typename T>
+NVF_DEVICE Word withNaNBits(Word rounded, float value) {
+  const Word bits = bitsOf(value);
+  const Word moved = kSame<T, Half> ? (bits >> 16 & 0xfc00) | (bits >> 13 & 0x3ff) : bits >> 16;
+  // Any other NaN could become an infinity.
+  return value != value && bits << (kSame<T, Half> ? 19 : 16) == 0 ? moved : rounded & 0xffff;
+}
+
 template <typename T, int kLanes>
 struct Vector {
   static constexpr int kSize = sizeof(T);
@@ -26,6 +39,9 @@ struct Vector {
     } else if constexpr (kSame<T, BFloat16>) {
       return floatFromBits(lane % 2 == 0 ? word << 16 : word & 0xffff0000U);
     } else if constexpr (kSame<T, Half>) {
+      if (kKeepsNaNBits<T> && (low & 0x7fff) > 0x7c00) {
+        return floatFromBits((low & 0x8000) << 16 | 0x7f800000 | (low & 0x3ff) << 13);
+      }
       return unpackHalf(static_cast<unsigned short>(low));
     } else if constexpr (kSame<T, bool>) {
       return (word & 0xffU << lane % 4 * 8) != 0;
@@ -51,8 +67,10 @@ NVF_DEVICE Vector<T, kLanes> pack(const Widened<T>* values) {
     if constexpr (!kSame<T, Widened<T>>) {
       if (lane % 2 == 0) {
         const float high = lane + 1 < kLanes ? values[lane + 1] : 0.0F;
+        const Word pair = kSame<T, Half> ? packHalf(values[lane], high) : packBFloat16(values[lane], high);
         vector.words[lane / 2] =
-            kSame<T, Half> ? packHalf(values[lane], high) : packBFloat16(values[lane], high);
+            kKeepsNaNBits<T> ? withNaNBits<T>(pair >> 16, high) << 16 | withNaNBits<T>(pair, values[lane])
+                             : pair;
       }
     } else {
       UInt64 bits = 0;

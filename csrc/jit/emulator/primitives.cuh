@@ -130,7 +130,10 @@ inline Word packHalf(float low, float high) {
 }
 inline float unpackHalf(unsigned short bits) {
   const float moved = floatFromBits((bits & 0x8000U) << 16 | (bits & 0x7fffU) << 13);
-  return (bits & 0x7c00) == 0x7c00 ? floatFromBits(bitsOf(moved) | 0x7f800000U) : moved * 0x1p112F;
+  if ((bits & 0x7c00) == 0x7c00) {
+    return floatFromBits((bits & 0x3ff) != 0 ? 0x7fffffffU : bitsOf(moved) | 0x7f800000U);
+  }
+  return moved * 0x1p112F;
 }
 
 inline Word multiplyHigh(Word a, Word b) {

@@ -24,6 +24,7 @@ class Nvrtc : public testing::Test {
 
 constexpr const char* kEveryPrimitive = R"(
 #include "float8/casts.cuh"
+#include "halves/keep_nan_bits.cuh"
 #include "scatter/combine.cuh"
 #include "sort/network_sort.cuh"
 #include "sort/radix_sort.cuh"

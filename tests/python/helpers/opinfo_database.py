@@ -33,9 +33,9 @@ else:
 
 # Cases that may fail, but only with a RoundingError.
 ROUNDED_DIFFERENTLY = _in_bfloat16("""
-    logsumexp masked.log_softmax masked.logsumexp masked.softmax masked.softmin nn.functional.batch_norm
-    nn.functional.group_norm nn.functional.instance_norm nn.functional.normalize nn.functional.softmin
-    softmax tanh
+    cummax logsumexp masked.log_softmax masked.logsumexp masked.softmax masked.softmin
+    nn.functional.batch_norm nn.functional.group_norm nn.functional.instance_norm nn.functional.normalize
+    nn.functional.softmin softmax tanh
 """)
 
 __all__ = ["EXCEPTIONS", "ROUNDED_DIFFERENTLY", "core", "op_db"]

@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from support import DEVICE, check, needs_gpu, quarters, randint, randn
+from nvfuser_backend import FusionDefinition
+from support import DEVICE, assert_same, check, compiled, needs_gpu, quarters, randint, randn
 
 FLOAT8 = [torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e8m0fnu]
 E4M3 = torch.float8_e4m3fn
@@ -105,10 +106,45 @@ def test_a_view_as_another_type_shares_memory():
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_a_view_of_halves_keeps_the_bits_of_every_nan(dtype):
+def test_bits_that_look_like_a_nan_survive_a_view_as_halves(dtype):
+    def program(codes, halves):
+        halves.view(torch.int16).bitwise_xor_(0x4000)
+        codes.view(dtype)[:5].zero_()
+        moved = torch.cat([codes.view(dtype), halves.view(256, 256).t().flatten()]).flip(0)
+        return moved.view(torch.int16), halves[1:].view(torch.int16) + 1
+
+    codes = all_bfloat16().view(torch.int16)
+    expected, given = [codes.clone(), codes.clone().view(dtype)], [codes.clone(), codes.clone().view(dtype)]
+    assert_same(compiled(program)(*given), program(*expected), **EXACT)
+    assert all(map(torch.equal, map(bits, given), map(bits, expected)))
     check(
-        lambda x: x[1:].view(torch.int16) + 1, all_bfloat16().view(dtype), kernels_are=["PointWise"], **EXACT
+        lambda x: torch.cat([x.view(dtype)] * 2).view(torch.int32),
+        codes.view(torch.int32),
+        aten=["view"],
+        **EXACT,
     )
+
+
+def test_a_nan_that_no_half_holds_stays_a_nan():
+    x = torch.tensor([0x7F800001, -1], dtype=torch.int32, device=DEVICE).view(torch.float32)
+    halves = compiled(lambda x: (x.half().view(torch.int16), x.bfloat16()))(x)
+    assert halves[0].view(torch.float16).isnan().all() and halves[1].isnan().all()
+
+
+def test_float8_has_no_common_type_with_another():
+    with pytest.raises(RuntimeError, match="Promotion for Float8"):
+        compiled(torch.cat)([randn(4).to(E4M3), randn(4)])
+
+
+@pytest.mark.parametrize("target", ["auto", "aten"])
+def test_a_definition_moves_float8(target):
+    fd = FusionDefinition(options={} if target == "auto" else {"target": target})
+    x, index = fd.define_tensor([4, 6], dtype=E4M3), fd.define_tensor([3], dtype=torch.int64)
+    fd.add_output(fd.ops.index_select(fd.ops.cat([fd.ops.flip(x, 1), fd.ops.pad(x, [1, -1])], 0), 0, index))
+
+    codes, index = randint(256, 4, 6).byte(), randint(8, 3)
+    expected = torch.cat([codes.flip(1), torch.nn.functional.pad(codes, [1, -1])])[index]
+    assert torch.equal(bits(fd.execute([codes.view(E4M3), index])[0]), expected)
 
 
 def test_a_view_as_another_size_is_atens():

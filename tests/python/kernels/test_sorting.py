@@ -188,6 +188,10 @@ def test_the_median_of_all_and_of_a_scalar():
     check(lambda x: (x.median(), *x[0, 0].sort(), *x[1, 1].median(0)), distinct(3, 14), **EXACT)
 
 
+def test_the_median_of_what_turns_out_empty_is_nan():
+    assert compiled(lambda x: x[x > 0].median())(-torch.ones(5, device=DEVICE)).isnan()
+
+
 def test_empty_sorts_need_no_kernel():
     check(lambda x, y: (x.sort(), y.topk(0)), randn(3, 0), randn(3, 4), kernels_are=[])
 

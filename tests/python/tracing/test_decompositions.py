@@ -237,6 +237,8 @@ REFUSED = {
     "too few rows to copy": lambda x, index: x.index_copy(0, index, x[:1]),
     "too narrow rows to reduce": lambda x, index: x.index_reduce(0, index, x[:, :1], "amax"),
     "source of another type": lambda x, index: x.scatter_add(0, index[:, None], x.half()),
+    "sum as a reduction of slices": lambda x, index: x.index_reduce(0, index, x, "sum"),
+    "factor past int8": lambda x, index: x.char().index_add(0, index, x.char(), alpha=300),
     "rank of zero": lambda x, index: x.kthvalue(0),
     "too short a slice": lambda x, index: x.slice_scatter(x[:1], 0, 0, 2),
     "mask of one row": lambda x, index: x.index_put((x[:1] > 0,), x[0, 0]),

@@ -274,3 +274,13 @@ def test_a_channels_last_convolution_gets_its_operands_so(dynamic, monkeypatch):
         program, leaf(2, 3, 5, 5), channels_last(leaf(4, 3, 3, 3)), aten=CONVOLUTIONS, dynamic=dynamic
     )
     assert {segment.phase for segment in report.segments if "clone" in segment.ops} == {"forward", "backward"}
+
+
+@pytest.mark.parametrize("shape", [(5, 6, 4, 4), (5, 6, 4, 9), (5, 6, 2, 2), (5, 6, 2, 9)])
+def test_a_dynamic_size_may_be_that_of_the_pooled_result(shape):
+    count = shape[2]
+    check(
+        lambda x: (F.adaptive_max_pool2d(x, count), F.adaptive_avg_pool2d(x, count)),
+        leaf(*shape),
+        dynamic=True,
+    )

@@ -109,4 +109,6 @@ def _dropout(x: Tensor, p: float, train: bool | None) -> Any:
 @corrects(aten.native_dropout_backward.default)
 def _dropout_backward(pytorchs: Decomposition, grad: Tensor, keep: Tensor, scale: float) -> Any:
     """PyTorch's rounds the scale to 16 bits, which biases every gradient."""
+    if not grad.is_floating_point():
+        return NotImplemented
     return pytorchs(wide(grad), keep, scale).to(grad.dtype)

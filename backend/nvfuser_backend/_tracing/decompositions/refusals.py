@@ -26,7 +26,7 @@ _ASKED = frozenset(
     binary_cross_entropy binary_cross_entropy_with_logits huber_loss mse_loss nll_loss_forward
     nll_loss2d_forward smooth_l1_loss soft_margin_loss
     constant_pad_nd fill full full_like new_full scalar_tensor
-    index_copy index_select masked_fill scatter
+    index_add index_copy index_reduce index_select masked_fill scatter
     """.split()  # noqa: SIM905
 )
 _SIZE_LISTS = ("size", "normalized_shape")

@@ -21,8 +21,10 @@ from .registry import aten
 MOST_TAPS = 25
 
 
-def _longest_window(size: int, count: int) -> int:
-    """A bound, where the sizes are dynamic."""
+def _longest_window(size: int, count: int) -> int | None:
+    """A bound, where the sizes are dynamic. None if the windows adjoin, and are equally long."""
+    if statically_known_true(size % count == 0):
+        return None
     if isinstance(size, int) and isinstance(count, int):
         return (size + 2 * count - 1 - math.gcd(size, count)) // count
     return 2 if guard_or_false(size <= count) else (size - 2) // count + 2
@@ -31,7 +33,10 @@ def _longest_window(size: int, count: int) -> int:
 class Windows:
     def __init__(self, sizes: Sequence[int], counts: Sequence[int], device: torch.device) -> None:
         """No size or count may be zero."""
-        self._axes = list(zip(sizes, counts, strict=True))
+        # Settled once, since asking can teach the tracer more about a size.
+        self._axes = [
+            (size, count, _longest_window(size, count)) for size, count in zip(sizes, counts, strict=True)
+        ]
         self._device = device
 
     def _bounds(self, size: int, count: int) -> tuple[Tensor, Tensor]:
@@ -44,12 +49,12 @@ class Windows:
         """Shaped `(..., *counts, *taps)`. Without `filler`, a short window repeats its last tap."""
         rank = len(self._axes)
         first = x.ndim - rank
-        for dim, (size, count) in zip(range(first, first + 2 * rank, 2), self._axes, strict=True):
-            if statically_known_true(size % count == 0):
+        for dim, (size, count, longest) in zip(range(first, first + 2 * rank, 2), self._axes, strict=True):
+            if longest is None:
                 x = x.unflatten(dim, (count, size // count))
                 continue
             starts, ends = (bound.unsqueeze(1) for bound in self._bounds(size, count))
-            taps = starts + torch.arange(_longest_window(size, count), device=self._device)
+            taps = starts + torch.arange(longest, device=self._device)
             trailing = [1] * (x.ndim - dim - 1)
             x = aten.index(x, [*[None] * dim, torch.minimum(taps, ends - 1)])
             if filler is not None:
@@ -72,8 +77,8 @@ class Windows:
     def areas(self) -> Tensor | int:
         """How many elements each holds."""
         area: Tensor | int = 1
-        for trailing, (size, count) in enumerate(reversed(self._axes)):
-            if statically_known_true(size % count == 0):
+        for trailing, (size, count, longest) in enumerate(reversed(self._axes)):
+            if longest is None:
                 area = area * (size // count)
             else:
                 starts, ends = self._bounds(size, count)

@@ -45,7 +45,7 @@ def _neutral(name: str, dtype: torch.dtype) -> float:
 
 
 def _reduce(call: Call, put: _Put, base: Tensor, source: Tensor, reduce: str, include_self: bool) -> Tensor:
-    name = {"mean": "sum", "max": "amax", "min": "amin"}.get(reduce, reduce)
+    name = "sum" if reduce == "mean" else reduce
     dtype = torch_type(call.dtype)
     if name not in ("sum", "prod", "amax", "amin") or (reduce == "mean" and dtype == torch.bool):
         raise NotGeneratedError(f"it reduces {dtype} by {reduce}")

@@ -35,4 +35,7 @@ def _median(_calls: Any, x: Tensor, dim: int, keepdim: bool = False) -> Any:
 
 @converts(aten.median.default)
 def _median_of_all(_call: Call, x: Tensor) -> Tensor:
-    return _C.median(_C.reshape(_selectable(x), [math.prod(x.shape, start=_C.Sym(1))]), 0, False)[0]
+    count = math.prod(x.shape, start=_C.Sym(1))
+    if count.min(1) != _C.Sym(1):
+        raise NotGeneratedError("it may be of nothing, which gives NaN")
+    return _C.median(_C.reshape(_selectable(x), [count]), 0, False)[0]
