@@ -57,6 +57,16 @@ def _combination(name: str) -> _C.Combination:
     return _C.Combination(name, torch.are_deterministic_algorithms_enabled())
 
 
+def _scatter(
+    x: _C.TensorView, dim: int, index: _C.TensorView, source: _C.Val, reduce: str | None = None
+) -> _C.TensorView:
+    return _C.scatter(x, dim, index, source, None if reduce is None else _combination(reduce))
+
+
+def _index_add(x: _C.TensorView, dim: int, index: _C.TensorView, source: _C.TensorView) -> _C.TensorView:
+    return _C.index_copy(x, dim, index, source, _combination("sum"))
+
+
 def _in_default_type(reduction: Callable[..., Any]) -> Callable[..., Any]:
     return lambda x, dims, keepdim: reduction(x, dims, keepdim, None)
 
@@ -169,18 +179,16 @@ class Operators:
 
     def scatter(self, x: Tensor, dim: int, index: Tensor, source: Operand) -> Tensor:
         arguments = checked_tensor(x), operator.index(dim), checked_tensor(index), _operand(source)
-        return self._add("scatter", lambda *args: _C.scatter(*args, None), *arguments)
+        return self._add("scatter", _scatter, *arguments)
 
     def scatter_reduce(self, x: Tensor, dim: int, index: Tensor, source: Operand, reduce: str) -> Tensor:
         """Combines by "sum", "prod", "amax" or "amin", with `x`'s own values."""
         arguments = checked_tensor(x), operator.index(dim), checked_tensor(index), _operand(source)
-        return self._add(
-            "scatter_reduce", lambda *args: _C.scatter(*args[:4], _combination(args[4])), *arguments, reduce
-        )
+        return self._add("scatter_reduce", _scatter, *arguments, str(reduce))
 
     def index_add(self, x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
         arguments = checked_tensor(x), operator.index(dim), checked_tensor(index), checked_tensor(source)
-        return self._add("index_add", lambda *args: _C.index_copy(*args, _combination("sum")), *arguments)
+        return self._add("index_add", _index_add, *arguments)
 
     def sort(self, x: Tensor, dim: int = -1, descending: bool = False) -> tuple[Tensor, Tensor]:
         """Values and positions, as the three below give too. It is stable."""

@@ -1,4 +1,4 @@
-"""The passes that ATen makes around a convolution: for its bias, and to restride its operands. Here they fuse."""
+"""The passes that ATen makes around a convolution, for its bias and its layouts. Here they fuse."""
 
 from typing import Any
 
