@@ -56,8 +56,10 @@ double SortMethod::instructionsPerItem(DataType key) const {
   constexpr double kPerDigitAndDoubling = 65;  // Of the cluster.
   constexpr double kPerWordAndStage = 3.8;
   if (by_radix) {
+    // Wide integers are mostly indices, whose upper bytes are skipped.
+    const int64_t digits = sizeOf(key == DataType::Int64 ? DataType::Int32 : key);
     return kPerRadixSort +
-           (kPerDigit + kPerDigitAndDoubling * std::log2(blocks)) * static_cast<double>(sizeOf(key));
+           (kPerDigit + kPerDigitAndDoubling * std::log2(blocks)) * static_cast<double>(digits);
   }
   const double bits = std::log2(ranks);
   const double held = std::min(static_cast<double>(ranks) / static_cast<double>(items), 1.0);

@@ -80,9 +80,10 @@ TEST_F(SegmenterTest, TheLibraryTakesAnOpOnlyWhereItIsFaster) {
 
 TEST_F(SegmenterTest, TheLibrarySortsWhatNoClusterHoldsAndSelectsInManyLongRows) {
   fusion.addOutput(sort(input({512, 32768}), 1).first);
+  fusion.addOutput(sort(indices({100000}), 0).second);
   fusion.addOutput(sort(input({1 << 20}), 0).first);
   fusion.addOutput(kthValue(input({512, 32768}), 9000, 1).first);
-  EXPECT_EQ(ways(), (Names{"Sort", "ATen's kernel is faster here", "ATen's kernel is faster here"}));
+  EXPECT_EQ(ways(), (Names{"Sort", "Sort", "ATen's kernel is faster here", "ATen's kernel is faster here"}));
 }
 
 TEST_F(SegmenterTest, OnlyALargeSumOfLongRowsIsWorthSorting) {
