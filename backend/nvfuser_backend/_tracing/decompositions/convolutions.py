@@ -5,14 +5,14 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._prims_common import is_contiguous_for_memory_format_or_false
-from torch.fx.experimental.symbolic_shapes import has_hint
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from .registry import aten, decomposes
 
 
 def _as_library_wants(operands: list[Tensor], x: Tensor, weight: Tensor, settings: Any) -> list[Tensor]:
     """Channels-last where ATen would copy them into that, as after a group norm."""
-    if x.ndim not in (4, 5) or not has_hint(x.shape[0]):
+    if x.ndim != weight.ndim or x.ndim not in (4, 5) or has_free_unbacked_symbols((x, weight)):
         return operands
     backend = torch._C._select_conv_backend(x, weight, None, *settings)
     layout = torch._C._conv_determine_backend_memory_format(x, weight, backend)
