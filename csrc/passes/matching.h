@@ -17,6 +17,11 @@ inline const Expr* definedByPointwise(const Val* val, std::string_view name) {
   return val->definition() != nullptr && val->definition()->isPointwise(name) ? val->definition() : nullptr;
 }
 
+inline bool isScatteredSum(const Expr* expr) {
+  const Scatter* scatter = expr->as<Scatter>();
+  return scatter != nullptr && scatter->combination && scatter->combination->kind == Reduce::Kind::Sum;
+}
+
 struct Element {
   TensorView* tensor;
   Coordinates point;

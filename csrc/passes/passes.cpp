@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/rewriter.h"
+#include "passes/matching.h"
 
 namespace nvf {
 namespace {
@@ -42,7 +43,10 @@ std::unique_ptr<Fusion> simplify(const Fusion& fusion, SizeOracle& oracle) {
     result = removeEmptyOperands(*result);
   }
   if (has(&Expr::is<Scatter>)) {
-    result = concretize(*scatterToRunSum(*scatterToComparison(*result), oracle), oracle);
+    result = scatterToComparison(*result);
+  }
+  if (has(isScatteredSum)) {
+    result = concretize(*scatterToRunSum(*result, oracle), oracle);
   }
   if (has(&Expr::is<Reduce>)) {
     result = splitInterleavedReductions(*simplifyOneHotSums(*result), oracle);

@@ -204,18 +204,18 @@ class RowScatter {
 
 std::unique_ptr<Fusion> scatterToRunSum(const Fusion& fusion, SizeOracle& oracle) {
   std::map<std::string, TensorPair> sorted;
-  return rewrite(
-      fusion, [&](const Expr& old, const std::vector<Val*>& inputs, Fusion&) -> std::vector<TensorView*> {
-        const Scatter* scatter = old.as<Scatter>();
-        if (scatter == nullptr || !scatter->combination || scatter->combination->kind != Reduce::Kind::Sum) {
-          return {};
-        }
-        const RowScatter rows(scatter->addressing, inputs);
-        if (!scatter->combination->in_order && !rows.isFasterInOrder(oracle)) {
-          return {};
-        }
-        return {rows.sumInOrder(sorted, oracle)};
-      });
+  return rewrite(fusion,
+                 [&](const Expr& old, const std::vector<Val*>& inputs, Fusion&) -> std::vector<TensorView*> {
+                   if (!isScatteredSum(&old)) {
+                     return {};
+                   }
+                   const Scatter* scatter = old.as<Scatter>();
+                   const RowScatter rows(scatter->addressing, inputs);
+                   if (!scatter->combination->in_order && !rows.isFasterInOrder(oracle)) {
+                     return {};
+                   }
+                   return {rows.sumInOrder(sorted, oracle)};
+                 });
 }
 
 }  // namespace nvf

@@ -17,8 +17,7 @@ constexpr double kShareThatSaturatesMemory = 0.5;  // Of the multiprocessors.
 // A strided access moves whole sectors, though caches win some of that back.
 double wasteOf(const Access& access, const Tiling& tiling) {
   if (tiling.fast().axes.empty() ||
-      (access.load ? tiling.turns(*access.load)
-                   : std::ranges::count(tiling.staged_stores, access.store) > 0)) {
+      (access.load ? tiling.turns(*access.load) : tiling.stagesStore(access.store))) {
     return 1;
   }
   return static_cast<double>(
@@ -58,7 +57,7 @@ double atomicsMicroseconds(const Problem& problem, const Tiling& tiling) {
   double total = 0;
   for (const Access& access : problem.accesses) {
     if (!access.load && problem.graph.stores[access.store].combination() &&
-        std::ranges::count(tiling.staged_stores, access.store) == 0) {
+        !tiling.stagesStore(access.store)) {
       const Store& store = problem.graph.stores[access.store];
       const auto values = static_cast<double>(problem.oracle.estimate(storedElements(store.tensor)->numel()));
       const bool in_vectors = !tiling.fast().axes.empty() && access.strides[tiling.fast().axes.back()] == 1;

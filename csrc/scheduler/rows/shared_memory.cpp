@@ -20,18 +20,18 @@ SharedMemory::SharedMemory(const ElementGraph& graph, const Tiling& tiling, bool
   take(start);
   const int64_t stash = tiling.lanes() * tiling.threads() * tiling.columns.steps *
                         (tiling.residence == Residence::SharedAhead ? 2 : 1);
+  const auto tile = [&](DataType dtype) {
+    return placeInTile(tiling, dtype, tiling.tileSide(), 0).constantTerm();
+  };
   for (const NodeId load : tiling.staged) {
     const DataType dtype = graph.nodes[load].dtype;
-    staged[load] =
-        take(sizeOf(dtype) *
-             (tiling.isStashed() ? stash : placeInTile(tiling, dtype, tiling.tileSide(), 0).constantTerm()));
+    staged[load] = take(sizeOf(dtype) * (tiling.isStashed() ? stash : tile(dtype)));
   }
   for (const int store : tiling.staged_stores) {
     const DataType dtype = graph.stores[store].tensor->dtype();
-    staged_stores[store] =
-        take(tiling.residence == Residence::Tiles
-                 ? sizeOf(dtype) * placeInTile(tiling, dtype, tiling.tileSide(), 0).constantTerm()
-                 : std::max(sizeOf(dtype), kWordBytes) * tiling.table_elements);
+    staged_stores[store] = take(tiling.residence == Residence::Tiles
+                                    ? sizeOf(dtype) * tile(dtype)
+                                    : std::max(sizeOf(dtype), kWordBytes) * tiling.table_elements);
   }
 
   std::map<int, int64_t> words_of_pass;

@@ -64,6 +64,7 @@ struct Tiling {
   bool turns(NodeId load) const {
     return residence == Residence::Tiles && std::ranges::count(staged, load) > 0;
   }
+  bool stagesStore(int number) const { return std::ranges::count(staged_stores, number) > 0; }
   int64_t tileSide() const { return rows.threads * rows.lanes; }
   bool splitsRows() const { return !clustered && columns.blocks && *columns.blocks != 1; }
 };

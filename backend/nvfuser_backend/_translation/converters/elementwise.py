@@ -6,13 +6,7 @@ from typing import Any
 from ..._extension import _C
 from .registry import Call, NotGeneratedError, Tensor, aten, converts, prims
 
-_HALF_TYPES = (_C.DataType.float16, _C.DataType.bfloat16)
 _ALSO_IN_PRIMS = "add sub mul neg abs sqrt rsqrt exp log where eq ne fmod"
-
-
-def _wide(call: Call) -> _C.DataType:
-    """For ops of several steps, which ATen rounds only once."""
-    return _C.DataType.float32 if call.dtype in _HALF_TYPES else call.dtype
 
 
 def _apply(call: Call, *operands: Any, name: str) -> Tensor:
@@ -45,9 +39,9 @@ _register_table()
 def _add_scaled(call: Call, a: Any, b: Any, alpha: Any = 1, *, name: str) -> Tensor:
     if isinstance(alpha, int | float) and alpha == 1:
         return _apply(call, a, b, name=name)
-    b = b if isinstance(b, Tensor) else _C.full([], call.value(b), _wide(call))
-    scaled = call.op("mul", b, alpha, dtype=_wide(call))
-    return _C.cast(call.op(name, a, scaled, dtype=_wide(call)), call.dtype)
+    b = b if isinstance(b, Tensor) else _C.full([], call.value(b), call.wide)
+    scaled = call.op("mul", b, alpha, dtype=call.wide)
+    return _C.cast(call.op(name, a, scaled, dtype=call.wide), call.dtype)
 
 
 @converts(aten.rsub)
@@ -64,14 +58,14 @@ def _div(call: Call, a: Any, b: Any, rounding_mode: str | None = None) -> Tensor
 @converts(aten.addcmul, name="mul")
 @converts(aten.addcdiv, name="div")
 def _add_term(call: Call, x: Tensor, a: Tensor, b: Tensor, value: Any = 1, *, name: str) -> Tensor:
-    wide = replace(call, dtype=_wide(call))
+    wide = replace(call, dtype=call.wide)
     return _C.cast(_add_scaled(wide, x, call.op(name, a, b, dtype=wide.dtype), value, name="add"), call.dtype)
 
 
 @converts(aten.lerp)
 def _lerp(call: Call, start: Tensor, end: Tensor, weight: Any) -> Tensor:
     """From the nearer end, as in ATen, so that weights of 0 and 1 are exact."""
-    wide = _wide(call)
+    wide = call.wide
     weight = _C.copy(weight, wide) if isinstance(weight, Tensor) else _C.full([], call.value(weight), wide)
     near_start = call.op("lt", call.op("abs", weight), 0.5)
     share = call.op("where", near_start, weight, call.op("sub", weight, 1))

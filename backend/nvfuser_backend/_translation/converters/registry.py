@@ -5,6 +5,7 @@ arguments: tensors as TensorViews, dynamic numbers as Scalars, and the rest as t
 """
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -33,6 +34,12 @@ class Call:
     shape: list[_C.Sym]
     on_cpu: bool
 
+    @property
+    def wide(self) -> _C.DataType:
+        """For ops of several steps, which ATen rounds only once."""
+        is_half = self.dtype in (_C.DataType.float16, _C.DataType.bfloat16)
+        return _C.DataType.float32 if is_half else self.dtype
+
     def value(self, operand: Any) -> Any:
         if isinstance(operand, complex):
             raise NotGeneratedError("kernels do not handle complex numbers")
@@ -56,6 +63,10 @@ def sym(value: int | _C.Scalar) -> _C.Sym:
         return _C.Sym(value)
     assert value.integer is not None
     return value.integer
+
+
+def numel(x: Tensor) -> _C.Sym:
+    return math.prod(x.shape, start=_C.Sym(1))
 
 
 _CONVERTERS: dict[OpOverload | OpOverloadPacket, Converter] = {}

@@ -9,7 +9,7 @@ import torch
 from ..._extension import _C
 from ..._interop.data_types import is_float8, torch_type
 from .indexing import at_least_1d, integer_indices, is_empty
-from .registry import Call, NotGeneratedError, Tensor, aten, converts
+from .registry import Call, NotGeneratedError, Tensor, aten, converts, numel
 
 # Scatters a source into a table, at indices that it knows.
 _Put = Callable[[Tensor, Any, _C.Combination], Tensor]
@@ -53,8 +53,7 @@ def _reduce(call: Call, put: _Put, base: Tensor, source: Tensor, reduce: str, in
     result = put(start, source, _combination(name, call.dtype))
     counts = _count(call, put, base.shape, source.shape)
     if reduce == "mean":
-        wide = _C.DataType.float32 if dtype.is_floating_point and dtype.itemsize == 2 else call.dtype
-        wide = wide if dtype.is_floating_point else _C.DataType.int64
+        wide = call.wide if dtype.is_floating_point else _C.DataType.int64
         terms = call.op("add", counts, int(include_self))
         quotient = call.op("div" if dtype.is_floating_point else "floor_divide", result, terms, dtype=wide)
         result = _C.cast(quotient, call.dtype)
@@ -107,7 +106,7 @@ def _index_copy(call: Call, base: Tensor, dim: int, index: Tensor, source: Tenso
 def _at_slices(base: Tensor, dim: int, index: Tensor, source: Tensor) -> _Put:
     """Tracing lets the source broadcast, and eager does not."""
     wanted = at_least_1d(base).shape
-    wanted[dim] = math.prod(index.shape, start=_C.Sym(1))
+    wanted[dim] = numel(index)
     if len(index.shape) > 1 or at_least_1d(source).shape != wanted or source.dtype != base.dtype:
         raise NotGeneratedError("its source does not match the slices that it names")
     return lambda table, values, combination: _C.index_copy(table, dim, index, values, combination)
@@ -166,7 +165,7 @@ def _embedding_gradient(
     def put(table: Tensor, values: Tensor, combination: _C.Combination) -> Tensor:
         return _C.index_copy(table, 0, index, values, combination)
 
-    count = math.prod(index.shape, start=_C.Sym(1))
+    count = numel(index)
     grad = _C.reshape(grad, [count, call.shape[1]])
     if not isinstance(padding, int) or padding >= 0:
         grad = call.op(
@@ -176,8 +175,7 @@ def _embedding_gradient(
     if not scale_by_frequency:
         return table
     counts = _count(call, put, [call.shape[0], _C.Sym(1)], [count, _C.Sym(1)])
-    wide = call.dtype if call.dtype == _C.DataType.float64 else _C.DataType.float32
-    return _C.cast(call.op("div", table, call.op("maximum", counts, 1), dtype=wide), call.dtype)
+    return _C.cast(call.op("div", table, call.op("maximum", counts, 1), dtype=call.wide), call.dtype)
 
 
 @converts(aten.histc.default)
@@ -190,7 +188,7 @@ def _histogram(call: Call, x: Tensor, bins: Any = 100, low: Any = 0, high: Any =
         raise NotGeneratedError(f"it counts values of {dtype}")
     # Eager's own steps, so that a value at an edge falls in the same bin.
     wide = x.dtype if dtype.is_floating_point else _C.DataType.int64
-    x = _C.cast(_C.reshape(x, [math.prod(x.shape, start=_C.Sym(1))]), wide)
+    x = _C.cast(_C.reshape(x, [numel(x)]), wide)
     low, high = (_C.full([], call.value(bound), wide) for bound in (low, high))
     inside = call.op("logical_and", call.op("ge", x, low), call.op("le", x, high))
     scaled = call.op("mul", call.op("sub", x, low), bins)

@@ -1,10 +1,9 @@
 """Sorts and selections. All are stable, which is also a right answer where that was not asked for."""
 
-import math
 from typing import Any
 
 from ..._extension import _C
-from .registry import Call, NotGeneratedError, Tensor, aten, converts, converts_several, sym
+from .registry import Call, NotGeneratedError, Tensor, aten, converts, converts_several, numel, sym
 
 
 def _selectable(x: Tensor) -> Tensor:
@@ -35,7 +34,7 @@ def _median(_calls: Any, x: Tensor, dim: int, keepdim: bool = False) -> Any:
 
 @converts(aten.median.default)
 def _median_of_all(_call: Call, x: Tensor) -> Tensor:
-    count = math.prod(x.shape, start=_C.Sym(1))
+    count = numel(x)
     if count.min(1) != _C.Sym(1):
         raise NotGeneratedError("it may be of nothing, which gives NaN")
     return _C.median(_C.reshape(_selectable(x), [count]), 0, False)[0]
