@@ -1,6 +1,7 @@
 #include "torch_integration/runtime.h"
 
 #include <c10/util/Float8_e4m3fn.h>
+#include <c10/util/Float8_e8m0fnu.h>
 
 #include <algorithm>
 #include <cmath>
@@ -15,11 +16,21 @@
 namespace nvf {
 namespace {
 
-// Some versions of PyTorch give the largest value where a cast to e4m3 overflows, and others NaN.
+// Versions of PyTorch differ on what overflows e4m3, and on the subnormal numbers that round to e8m0's least.
 std::unique_ptr<Fusion> castingAsInstalled(std::unique_ptr<Fusion> fusion) {
+  const auto makes = [&](DataType dtype) {
+    return std::ranges::any_of(fusion->exprs(), [&](const Expr* expr) {
+      return expr->is<Cast>() && expr->output()->dtype() == dtype;
+    });
+  };
   const auto overflowed = static_cast<float>(c10::Float8_e4m3fn(std::numeric_limits<float>::max()));
-  return std::isfinite(overflowed) ? saturateCasts(*fusion, DataType::Float8E4M3, overflowed)
-                                   : std::move(fusion);
+  if (std::isfinite(overflowed) && makes(DataType::Float8E4M3)) {
+    fusion = saturateCasts(*fusion, DataType::Float8E4M3, overflowed);
+  }
+  if (c10::Float8_e8m0fnu(0x1.4p-127F).x == 0 && makes(DataType::Float8E8M0)) {
+    fusion = flushCasts(*fusion, DataType::Float8E8M0, 0x1.8p-127);
+  }
+  return fusion;
 }
 
 }  // namespace

@@ -32,6 +32,8 @@ std::unique_ptr<Fusion> selectByGroups(const Fusion& fusion, SizeOracle& oracle)
 
 // Casts to `dtype` give ±`largest` for all that lies beyond, as some versions of PyTorch do.
 std::unique_ptr<Fusion> saturateCasts(const Fusion& fusion, DataType dtype, double largest);
+// Or they take all that is nearer to zero than `least` as zero.
+std::unique_ptr<Fusion> flushCasts(const Fusion& fusion, DataType dtype, double least);
 
 // The sum of a row in which one element is not zero is that element.
 std::unique_ptr<Fusion> simplifyOneHotSums(const Fusion& fusion);
@@ -44,7 +46,7 @@ std::unique_ptr<Fusion> splitInterleavedReductions(const Fusion& fusion, const S
 // write to the input, and the segmenter may move or drop it.
 std::unique_ptr<Fusion> isolateUpdates(const Fusion& fusion);
 
-// All of the above, but for saturateCasts.
+// All of the above, but for those on casts.
 std::unique_ptr<Fusion> simplify(const Fusion& fusion, SizeOracle& oracle);
 
 }  // namespace nvf

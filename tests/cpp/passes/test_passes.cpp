@@ -52,6 +52,12 @@ TEST_F(PassesTest, SaturatingCastsClampOnlyTheirType) {
             (Elements{-500, 3, 449, 1000}));
 }
 
+TEST_F(PassesTest, FlushingCastsZeroOnlyWhatIsBelowTheBound) {
+  fusion.addOutput(cast(input({4}), DataType::Float8E8M0));
+  EXPECT_EQ(resultOf(*flushCasts(fusion, DataType::Float8E8M0, 2), {{-1, 1.5, 2, -3}}),
+            (Elements{0, 0, 2, -3}));
+}
+
 TEST_F(PassesTest, NothingComputesFromAnEmptyTensor) {
   TensorView* empty = input({0, 2});
   TensorView* x = input({1, 2});
