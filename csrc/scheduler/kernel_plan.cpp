@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "errors.h"
+#include "scheduler/elements/seams.h"
 
 namespace nvf {
 namespace {
@@ -11,9 +12,12 @@ namespace {
 constexpr size_t kMostTensors = 96;
 constexpr size_t kMostExprs = 768;
 
-void checkRegion(const Region& region, const SchedulerOptions& options) {
+void checkRegion(const Region& region, const SchedulerOptions& options, const SizeOracle& oracle) {
   if (region.inputs.size() + region.outputs.size() > kMostTensors || region.exprs.size() > kMostExprs) {
     throw Refusal{"is too large for one kernel"};
+  }
+  if (hasLongCat(region, oracle) && std::ranges::any_of(region.exprs, &Expr::isCollective)) {
+    throw Refusal{"would test too many pieces of a cat for each element"};
   }
   if (!options.fuse_resize_with_index && std::ranges::any_of(region.exprs, &Expr::is<Slice, Overlay>) &&
       std::ranges::any_of(region.exprs, &Expr::is<Gather, Scatter>)) {
@@ -45,7 +49,7 @@ std::variant<KernelPlan, Refusal> planKernel(const Region& region, const Schedul
     throw Refusal{"needs more shared memory than the device has"};
   };
   try {
-    checkRegion(region, options);
+    checkRegion(region, options, oracle);
     return askInOrder(plan_as, std::type_identity<KernelPlan>()).value();
   } catch (const Refusal& refusal) {
     return refusal;

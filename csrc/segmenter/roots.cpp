@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "scheduler/elements/costs.h"
+#include "scheduler/elements/seams.h"
 
 namespace nvf {
 namespace {
@@ -68,7 +69,7 @@ Roots::Roots(const Fusion& fusion, const SizeOracle& oracle)
     if (expr->is<AtenOp, Scatter>()) {
       std::ranges::for_each(expr->outputs(), [&](TensorView* output) { pin(output); });
     }
-    if (expr->isCollective()) {
+    if (expr->isCollective() || isLongCat(*expr, oracle)) {
       std::ranges::for_each(expr->outputs(), [&](TensorView* output) { add(output); });
     }
   }

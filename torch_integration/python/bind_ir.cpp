@@ -22,6 +22,7 @@ void bindSym(py::module_& module) {
       .def("__mod__", &mod)
       .def("min", &min)
       .def("max", &max)
+      .def_property_readonly("constant", &Sym::constant)
       .def(
           "__eq__", [](const Sym& a, const Sym& b) { return a == b; }, py::is_operator())
       .def("__repr__", &Sym::toString);

@@ -67,4 +67,32 @@ std::vector<ElementGraph> piecesBetweenSeams(const Region& region, const Element
   return pieces;
 }
 
+bool isLongCat(const Expr& expr, const SizeOracle& oracle, const std::vector<TensorView*>& inputs) {
+  constexpr size_t kMostTestedPieces = 16;
+  constexpr int64_t kFewestElements = int64_t{1} << 17;  // Fewer take one wave of blocks even so.
+  const auto is_overlay = [&](Val* value) {
+    const TensorView* tensor = value->asTensor();
+    return tensor != nullptr && tensor->definition() != nullptr && tensor->definition()->is<Overlay>() &&
+           std::ranges::count(inputs, tensor) == 0;
+  };
+  if (!expr.is<Overlay>() || !is_overlay(expr.inputs()[0]) || expr.inputs()[1]->asTensor() == nullptr ||
+      oracle.estimate(expr.output()->numel()) < kFewestElements) {
+    return false;
+  }
+  std::vector<const Expr*> overlays{&expr};
+  for (size_t next = 0; next < overlays.size() && overlays.size() <= kMostTestedPieces; ++next) {
+    for (Val* operand : overlays[next]->inputs()) {
+      if (is_overlay(operand)) {
+        overlays.push_back(operand->asTensor()->definition());
+      }
+    }
+  }
+  return overlays.size() > kMostTestedPieces;
+}
+
+bool hasLongCat(const Region& region, const SizeOracle& oracle) {
+  return std::ranges::any_of(region.exprs,
+                             [&](const Expr* expr) { return isLongCat(*expr, oracle, region.inputs); });
+}
+
 }  // namespace nvf

@@ -199,12 +199,14 @@ ElementGraph spaceOfTerms(const Region& region, TensorView* terms, const std::ve
   return std::move(puller).finish();
 }
 
-void checkSpaces(const std::vector<ElementGraph>& spaces) {
-  // These keep compilation short.
+void checkSpaces(const std::vector<ElementGraph>& spaces, bool cut_at_seams) {
+  // These keep compilation short. The pieces of a cat share out its text, and so may be more.
   constexpr size_t kMostSpaces = 16;
+  constexpr size_t kMostPieces = 64;
   constexpr size_t kMostReductions = 8;
   const ElementGraph& first = spaces.front();
-  if (spaces.size() > kMostSpaces || first.reductions.size() > kMostReductions) {
+  if (spaces.size() > (cut_at_seams ? kMostPieces : kMostSpaces) ||
+      first.reductions.size() > kMostReductions) {
     throw Refusal{"is too large for one kernel"};
   }
   const auto has_stores = [&](Level level) {

@@ -19,7 +19,7 @@ ElementGraph spaceOfRows(const Region& region, TensorView* reference, const std:
 ElementGraph spaceOfTerms(const Region& region, TensorView* terms, const std::vector<int>& column_axes);
 
 // Refuses spaces that no kernel can run together.
-void checkSpaces(const std::vector<ElementGraph>& spaces);
+void checkSpaces(const std::vector<ElementGraph>& spaces, bool cut_at_seams = false);
 
 // The space is that of a WindowReduce. Each output must be one-to-one with its results.
 ElementGraph windowSpace(const Region& region, const Expr& reduction);

@@ -1,6 +1,7 @@
 #include "scheduler/rows/rows_plan.h"
 
 #include "errors.h"
+#include "scheduler/elements/seams.h"
 #include "scheduler/elements/spaces.h"
 #include "scheduler/rows/families.h"
 #include "scheduler/rows/shared_memory.h"
@@ -28,8 +29,9 @@ std::pair<const char*, Tiling> pickFamily(const Problem& problem, bool alone) {
   return {"PointWise", tilePointWise(problem)};
 }
 
-RowsPlan planSpaces(std::vector<ElementGraph> spaces, const DeviceProperties& device, SizeOracle& oracle) {
-  checkSpaces(spaces);
+RowsPlan planSpaces(std::vector<ElementGraph> spaces, const DeviceProperties& device, SizeOracle& oracle,
+                    bool cut_at_seams = false) {
+  checkSpaces(spaces, cut_at_seams);
   RowsPlan plan{{.spaces = std::move(spaces), .microseconds = kLaunchMicroseconds}};
   for (const ElementGraph& graph : plan.spaces) {
     const Problem problem(graph, device, oracle);
@@ -53,6 +55,15 @@ std::vector<RowsPlan> planElementwise(const Region& region, const DeviceProperti
   constexpr double kShortestWorthCutting = 4 * kLaunchMicroseconds;
   std::vector<RowsPlan> plans;
   plans.push_back(planSpaces(elementwiseSpaces(region), device, oracle));
+  if (hasLongCat(region, oracle)) {
+    RowsPlan cut = planSpaces(elementwiseSpaces(region, true), device, oracle, true);
+    if (cut.spaces.size() == plans[0].spaces.size()) {
+      throw Refusal{"would test too many pieces of a cat for each element"};
+    }
+    // Its own estimate has the pieces run one after another.
+    cut.microseconds = std::min(cut.microseconds, plans[0].microseconds);
+    return {std::move(cut)};
+  }
   if (plans[0].microseconds >= kShortestWorthCutting &&
       std::ranges::any_of(region.exprs, &Expr::is<Overlay>)) {
     try {

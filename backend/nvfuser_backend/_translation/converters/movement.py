@@ -6,11 +6,8 @@ from typing import Any
 import torch
 
 from ..._extension import _C
-from ..._interop.data_types import is_float8, torch_type
+from ..._interop.data_types import torch_type
 from .registry import Call, NotGeneratedError, Tensor, aten, converts, converts_several, prims, sym
-
-# Each piece of a generated cat costs every element a test.
-_MOST_CAT_PIECES = 16
 
 
 @converts(aten.alias, aten.lift_fresh, prims.view_of)
@@ -110,18 +107,6 @@ def _repeat(call: Call, x: Tensor, repeats: Sequence[Any]) -> Tensor:
 @converts(aten.constant_pad_nd)
 def _pad(call: Call, x: Tensor, widths: Sequence[Any], value: Any = 0) -> Tensor:
     return _C.pad(x, [sym(width) for width in widths], call.value(value))
-
-
-@converts(aten.cat)
-def _cat(call: Call, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    types = {torch_type(x.dtype) for x in tensors}
-    if len(types) > 1 and any(map(is_float8, types)):
-        raise NotGeneratedError("it promotes float8")
-    # Empty vectors may stand among tensors of any shape.
-    pieces = [_C.cast(x, call.dtype) for x in tensors if x.shape != [_C.Sym(0)]]
-    if len(pieces) > _MOST_CAT_PIECES:
-        raise NotGeneratedError(f"it joins more than {_MOST_CAT_PIECES} tensors")
-    return _C.cat(pieces, dim) if pieces else call.full(0)
 
 
 @converts(aten.slice_scatter)
