@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 
+#include <limits>
 #include <unordered_map>
 
 #include "errors.h"
@@ -126,8 +127,12 @@ class Evaluator {
                 .to(type())};
   }
 
-  Tensors operator()(const RunSum&) const {
+  Tensors operator()(const RunSum& sum) const {
     const at::Tensor runs = at::searchsorted(tensor(2), positions(tensor(0).size(0)), false, true).sub(1);
+    if (sum.kind == Reduce::Kind::Max) {
+      const at::Tensor least = at::full(shape_, std::numeric_limits<int64_t>::min(), options());
+      return {least.index_reduce(0, runs, tensor(0), "amax")};
+    }
     return {at::full(shape_, -0.0, options()).index_put({runs}, tensor(0), true)};
   }
 

@@ -118,7 +118,9 @@ struct Scatter {
 
 // Inputs: terms along axis 0, a key for each, and the starts of runs of equal keys, with one more for the
 // last one's end. Sums each run, always in the same order. The sum of nothing is -0.
-struct RunSum {};
+struct RunSum {
+  Reduce::Kind kind = Reduce::Kind::Sum;  // Or Max, of int64 alone. That of nothing is the least int64.
+};
 
 // The values, and the positions that they came from, of as many ranks from `first` on as the outputs have
 // along `axis`. Equal values keep their order, and NaN is the largest.

@@ -138,6 +138,12 @@ TensorView* index(TensorView* x, const std::vector<TensorView*>& indices) {
   return read(x, byIndices(x, indices, true, "index"));
 }
 
+TensorView* failingWhere(TensorView* wrong, TensorView* x, const char* complaint) {
+  return x->fusion().addExpr(Gather{{.axes = {Addressing::kIndexed, 0}, .complaint = complaint}},
+                             {unsqueeze(x, 0), cast(wrong, DataType::Int64)},
+                             {x->fusion().makeTensor(x->dtype(), x->shape())});
+}
+
 TensorView* scatter(TensorView* base, int64_t axis, TensorView* index, Val* source,
                     std::optional<Combination> combination) {
   const Lookup lookup = alongAxis(base, axis, index, "scatter");

@@ -13,6 +13,8 @@ TensorView* takeAlongDim(TensorView* x, TensorView* index, int64_t axis);
 TensorView* indexSelect(TensorView* x, int64_t axis, TensorView* index);
 // NumPy's integer indexing, where a null index is a full slice. Negative indices wrap.
 TensorView* index(TensorView* x, const std::vector<TensorView*>& indices);
+// The vector `x`, read at an index that is out of range where `wrong`.
+TensorView* failingWhere(TensorView* wrong, TensorView* x, const char* complaint);
 
 // Each returns an updated copy of `base`. Without a combination, where indices repeat any one value wins.
 TensorView* scatter(TensorView* base, int64_t axis, TensorView* index, Val* source,

@@ -5,6 +5,7 @@
 #include "ops/alias.h"
 #include "ops/arithmetic.h"
 #include "ops/factories.h"
+#include "ops/indexing.h"
 #include "ops/scans.h"
 
 namespace nvf {
@@ -33,13 +34,6 @@ int partitionedAxis(const TensorView* data, int64_t ragged_dim) {
   NVF_CHECK(data != nullptr, "as_nested: the data is null");
   NVF_CHECK(!raggedAxis(data->axes()), "as_nested: the data is ragged already");
   return wrapAxis(ragged_dim, data->rank(), "as_nested");
-}
-
-// The vector `x`, read at an index that is out of range where `wrong`.
-TensorView* failingWhere(TensorView* wrong, TensorView* x, const char* complaint) {
-  return x->fusion().addExpr(Gather{{.axes = {Addressing::kIndexed, 0}, .complaint = complaint}},
-                             {unsqueeze(x, 0), cast(wrong, DataType::Int64)},
-                             {x->fusion().makeTensor(x->dtype(), x->shape())});
 }
 
 TensorView* checkedOffsets(TensorView* extents, const Sym& total) {

@@ -44,6 +44,14 @@ std::unique_ptr<Fusion> removeEmptyOperands(const Fusion& fusion) {
         if (old.is<Reduce>() && old.tensorInput()->isEmpty()) {
           return filledWith(old, target.real(resultOfNothing(old.as<Reduce>()->kind)));
         }
+        if (old.is<RunSum>() && old.tensorInput()->isEmpty()) {
+          return filledWith(old, old.as<RunSum>()->kind == Reduce::Kind::Sum
+                                     ? target.real(-0.0)
+                                     : target.integer(std::numeric_limits<int64_t>::min()));
+        }
+        if (old.is<Search>() && old.tensorInput()->isEmpty()) {
+          return filledWith(old, target.integer(0));
+        }
         if (old.is<Overlay>() && old.tensorInput()->isEmpty()) {
           TensorView* fill = inputs[1]->asTensor();
           return fill != nullptr ? std::vector{copy(fill)} : filledWith(old, inputs[1]->asScalar());

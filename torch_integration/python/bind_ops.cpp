@@ -9,6 +9,7 @@
 #include "ops/indexing.h"
 #include "ops/ragged.h"
 #include "ops/reductions.h"
+#include "ops/runs.h"
 #include "ops/scans.h"
 #include "ops/sorting.h"
 #include "torch_integration/python/bindings.h"
@@ -76,6 +77,13 @@ void bindOps(pybind11::module_& module) {
   def("var_mean", &varMean);
   def("max_with_index", &maxWithIndex);
   def("min_with_index", &minWithIndex);
+
+  pybind11::class_<Runs>(module, "Runs")
+      .def(pybind11::init(&runsStartingAt))
+      .def_readonly("bounds", &Runs::bounds, pybind11::return_value_policy::reference)
+      .def_readonly("of_rows", &Runs::of_rows, pybind11::return_value_policy::reference);
+  def("sum_of_runs", &sumOfRuns);
+  def("max_of_runs", &maxOfRuns);
 
   def("sort", &sort);
   def("topk", &topk);

@@ -32,8 +32,9 @@ Kernel lowerSums(const RunSumPlan& plan, const std::string& name, KernelContext 
   Indexer indexer(code, context, terms);
   const Sym at = indexer.variable("block", blocks) * plan.threads + indexer.variable("thread", plan.threads);
   const auto print = [&](const Sym& value) { return indexer.print(value).text; };
-  code.line(concat(of_runs ? "sumRuns<" : "sumChunks<", cudaName(plan.sum->output()->dtype()), ", ",
-                   plan.lanes, ", ", plan.chunk, ", Index>(",
+  const char* reducer = plan.sum->as<RunSum>()->kind == Reduce::Kind::Sum ? "Sum" : "Max";
+  code.line(concat(of_runs ? "sumRuns<" : "sumChunks<", reducer, ", ", cudaName(plan.sum->output()->dtype()),
+                   ", ", plan.lanes, ", ", plan.chunk, ", Index>(",
                    join(Shape{floorDiv(at, columns), mod(at, columns), units, columns}, ", ", print), ", ",
                    signature.input(plan.sum->tensorInput(of_runs ? 2 : 1)), ", ", signature.workspace(),
                    of_runs ? ", term, finish);" : ", term);"));

@@ -2,8 +2,10 @@
 #pragma once
 
 #include "core/vector.cuh"
+#include "rows/reducers.cuh"
 
-template <typename T, int kLanes>
+// Reducer is Sum or Max.
+template <template <typename> class Reducer, typename T, int kLanes>
 struct RunningSum {
   static constexpr int kAlignment = kLanes * sizeof(T) < 16 ? kLanes * sizeof(T) : 16;
   T lanes[kLanes];
@@ -12,7 +14,7 @@ struct RunningSum {
   NVF_DEVICE RunningSum() {
 #pragma unroll
     for (int lane = 0; lane < kLanes; ++lane) {
-      lanes[lane] = -T{0};
+      lanes[lane] = kSame<Reducer<T>, Sum<T>> ? -T{0} : Reducer<T>().first();
     }
   }
 
@@ -31,7 +33,7 @@ struct RunningSum {
       for (int i = 0; i < kInFlight; ++i) {
 #pragma unroll
         for (int lane = 0; lane < kLanes; ++lane) {
-          lanes[lane] = first + i < end ? lanes[lane] + terms[i][lane] : lanes[lane];
+          lanes[lane] = first + i < end ? Reducer<T>::combine(lanes[lane], terms[i][lane]) : lanes[lane];
         }
       }
     }
@@ -39,12 +41,13 @@ struct RunningSum {
 };
 
 // Leaves a partial sum for each chunk whose keys are all equal.
-template <typename T, int kLanes, int kChunk, typename Index, typename Key, typename Term>
+template <template <typename> class Reducer, typename T, int kLanes, int kChunk, typename Index, typename Key,
+          typename Term>
 NVF_DEVICE void sumChunks(Index chunk, Index column, Index chunks, Index columns, const Key* keys,
                           Word* partials, Term term) {
   const Index first = chunk * kChunk;
   if (chunk < chunks && load(keys + first) == load(keys + first + kChunk - 1)) {
-    RunningSum<T, kLanes> sum;
+    RunningSum<Reducer, T, kLanes> sum;
     sum.add(first, first + kChunk,
             [&](Index row, bool inside, auto& terms) { term(row, column, inside, terms); });
     storeVector<kLanes, sum.kAlignment>(reinterpret_cast<T*>(partials) + (chunk * columns + column) * kLanes,
@@ -53,20 +56,21 @@ NVF_DEVICE void sumChunks(Index chunk, Index column, Index chunks, Index columns
 }
 
 // Adds the partial sums of a run's whole chunks, then the terms on either side of them.
-template <typename T, int kLanes, int kChunk, typename Index, typename Term, typename Finish>
+template <template <typename> class Reducer, typename T, int kLanes, int kChunk, typename Index,
+          typename Term, typename Finish>
 NVF_DEVICE void sumRuns(Index run, Index column, Index runs, Index columns, const int* starts,
                         const Word* partials, Term term, Finish finish) {
   if (run >= runs) {
     return;
   }
-  using Sum = RunningSum<T, kLanes>;
+  using Total = RunningSum<Reducer, T, kLanes>;
   const Index start = load(starts + run);
   const Index end = load(starts + run + 1);
   const Index first_chunk = (start + kChunk - 1) / kChunk;
   const Index chunks = end / kChunk > first_chunk ? end / kChunk - first_chunk : 0;
-  Sum sum;
+  Total sum;
   sum.add(first_chunk, first_chunk + chunks, [&](Index chunk, bool inside, auto& terms) {
-    const auto partial = loadVector<kLanes, Sum::kAlignment>(
+    const auto partial = loadVector<kLanes, Total::kAlignment>(
         reinterpret_cast<const T*>(partials) + (chunk * columns + column) * kLanes, inside);
 #pragma unroll
     for (int lane = 0; lane < kLanes; ++lane) {

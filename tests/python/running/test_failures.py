@@ -196,6 +196,18 @@ def test_a_failure_to_plan_a_definitions_layouts(saved, caplog, monkeypatch):
     assert (len(warnings_in(caplog)), len(saved())) == (1, 1)
 
 
+@pytest.mark.parametrize("mode", ["mean", "max"])
+def test_aten_stands_in_for_the_kernels_of_bags(mode, saved, break_compiler):
+    def program(indices, table, offsets):
+        return F.embedding_bag(indices, table * 0.106, offsets, mode=mode)
+
+    args = torch.arange(11).int() % 6, randn(6, 3, device="cpu"), torch.tensor([0, 2, 2, 9, 11]).int()
+    break_compiler()
+    with counting() as grown:
+        assert_same(compiled(program, **LENIENT)(*args), program(*args))
+    assert grown["kernel_launches"] == 0
+
+
 def test_a_fusion_definitions_failure(saved, break_compiler, monkeypatch):
     fd = FusionDefinition(options=LENIENT)
     first = fd.define_nested_tensor([-1, -1, 4])

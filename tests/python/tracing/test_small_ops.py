@@ -207,19 +207,20 @@ def test_the_norms_of_a_short_list_are_generated(order, dtype):
     check(program, quarters(5, 7, dtype=torch.bfloat16), x, kernels_are=["Reduction"] * 2, dynamic=order == 2)
 
 
-@pytest.mark.parametrize(("count", "aten"), [(3, []), (9, ["_foreach_norm"])])
-def test_clipping_gradients(count, aten):
+@pytest.mark.parametrize(("count", "most_kernels"), [(3, 5), (9, 2), (50, 3), (300, 11)])
+def test_clipping_gradients(count, most_kernels):
     def clip(parameters):
         return torch.nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
 
-    ours, eagers = ([leaf(3, 5 + i) for i in range(count)] for _ in range(2))
+    ours, eagers = ([leaf(3, 5 + i % 9) for i in range(count)] for _ in range(2))
     for x, y in zip(ours, eagers, strict=True):
         x.grad = quarters(*x.shape)
         y.grad = x.grad.clone()
     with reporting() as report:
         assert_same(compiled(clip)(ours), clip(eagers))
     assert_same([x.grad for x in ours], [x.grad for x in eagers])
-    assert aten_ops(report) == aten, report
+    assert aten_ops(report) == ["_foreach_norm"] * (count > 4), report
+    assert len(kernels(report)) <= most_kernels, report
 
 
 def test_norms_refuse_what_eager_does():
@@ -245,11 +246,6 @@ def test_bags_of_one_length_are_a_gather_and_a_sum(mode, weighted, padding, dyna
     report = check(program, *args, dynamic=dynamic)
     forward = [x.ops for x in report.segments if x.phase == "forward"]
     assert any({"embedding", "sum", "add"} <= set(ops) for ops in forward), report
-
-
-def test_a_bags_maximum_stays_with_aten():
-    args = randint(6, 7, 4), quarters(6, 8)
-    check(lambda *args: F.embedding_bag(*args, mode="max"), *args, aten=["_embedding_bag_forward_only"])
 
 
 def test_bags_refuse_what_eager_does():

@@ -26,7 +26,7 @@ def _is_plain_matrix(x: Tensor) -> bool:
 
 
 def _can_gather(bags: Tensor, table: Tensor, mode: str, weights: Tensor | None, padding: int | None) -> bool:
-    """Not what eager refuses, nor a maximum, whose gradient ATen stores for the winners alone."""
+    """Not what eager refuses, nor a maximum, whose gradient goes to the winners alone."""
     if not _is_plain_matrix(bags) or not _is_plain_matrix(table) or bags.device != table.device:
         return False
     if bags.dtype not in (torch.int32, torch.int64) or not table.is_floating_point():

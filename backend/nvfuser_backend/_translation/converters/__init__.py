@@ -1,4 +1,4 @@
 """The ATen ops that have generated kernels, each as calls of the IR's builders."""
 
 # They register themselves.
-from . import cat, elementwise, factories, indexing, movement, ragged, reductions, scatters, sorting  # noqa: F401
+from . import bags, cat, elementwise, factories, indexing, movement, ragged, reductions, scatters, sorting  # noqa: F401

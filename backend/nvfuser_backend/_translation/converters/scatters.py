@@ -21,7 +21,7 @@ def _check_repeats_are_allowed() -> None:
         raise NotGeneratedError("deterministic algorithms are on, and indices might repeat")
 
 
-def _combination(name: str, dtype: _C.DataType, eager_repeats: bool = False) -> _C.Combination:
+def combination_for(name: str, dtype: _C.DataType, eager_repeats: bool = False) -> _C.Combination:
     """Floats are added by atomics only where eager does the same."""
     in_order = eager_repeats or torch.are_deterministic_algorithms_enabled()
     if is_float8(torch_type(dtype)):
@@ -33,7 +33,7 @@ def _combination(name: str, dtype: _C.DataType, eager_repeats: bool = False) -> 
 
 def _count(call: Call, put: _Put, table_shape: list[_C.Sym], source_shape: list[_C.Sym]) -> Tensor:
     zeros, ones = _C.full(table_shape, call.value(0), _INT32), _C.full(source_shape, call.value(1), _INT32)
-    return put(zeros, ones, _combination("sum", _INT32))
+    return put(zeros, ones, combination_for("sum", _INT32))
 
 
 def _neutral(name: str, dtype: torch.dtype) -> float:
@@ -50,7 +50,7 @@ def _reduce(call: Call, put: _Put, base: Tensor, source: Tensor, reduce: str, in
     if name not in ("sum", "prod", "amax", "amin") or (reduce == "mean" and dtype == torch.bool):
         raise NotGeneratedError(f"it reduces {dtype} by {reduce}")
     start = base if include_self else _C.full(base.shape, call.value(_neutral(name, dtype)), call.dtype)
-    result = put(start, source, _combination(name, call.dtype))
+    result = put(start, source, combination_for(name, call.dtype))
     counts = _count(call, put, base.shape, source.shape)
     if reduce == "mean":
         wide = call.wide if dtype.is_floating_point else _C.DataType.int64
@@ -73,7 +73,7 @@ def _scatter(
     if reduce not in (None, "add", "multiply"):
         raise NotGeneratedError(f"it reduces by {reduce}")
     if reduce is not None:
-        combination = _combination("sum" if reduce == "add" else "prod", call.dtype)
+        combination = combination_for("sum" if reduce == "add" else "prod", call.dtype)
     elif isinstance(source, Tensor):
         _check_repeats_are_allowed()
     result = _C.scatter(at_least_1d(base), dim, at_least_1d(index), call.value(source), combination)
@@ -119,7 +119,7 @@ def _index_add(
     put = _at_slices(base, dim, index, source)
     if not isinstance(alpha, int | float) or alpha != 1:
         source = call.op("mul", source, alpha, dtype=call.dtype)
-    return _C.reshape(put(at_least_1d(base), source, _combination("sum", call.dtype)), call.shape)
+    return _C.reshape(put(at_least_1d(base), source, combination_for("sum", call.dtype)), call.shape)
 
 
 @converts(aten.index_reduce.default)
@@ -146,7 +146,7 @@ def _index_put(
         raise NotGeneratedError("its values have another type")
     values = _C.copy(values, None) if values.on_host else values
     if accumulate:
-        combination = _combination("sum", call.dtype, eager_repeats=True)
+        combination = combination_for("sum", call.dtype, eager_repeats=True)
         return _C.index_put(base, integer_indices(indices), values, combination)
     mask = indices[0]
     if len(indices) == 1 and mask is not None and mask.dtype == _C.DataType.bool and not values.shape:
@@ -158,6 +158,15 @@ def _index_put(
     return _C.index_put(base, integer_indices(indices), values, None)
 
 
+def sum_into_rows(call: Call, terms: Tensor, index: Tensor, padding: Any) -> Tensor:
+    """A table of the result's shape and the terms' type, whose row `padding` stays zero."""
+    if not isinstance(padding, int) or padding >= 0:
+        is_padding = call.op("eq", _C.reshape(index, [numel(index), 1]), padding)
+        terms = call.op("where", is_padding, 0, terms, dtype=terms.dtype)
+    zeros = _C.full(call.shape, call.value(0), terms.dtype)
+    return _C.index_copy(zeros, 0, index, terms, combination_for("sum", terms.dtype, eager_repeats=True))
+
+
 @converts(aten.embedding_dense_backward.default)
 def _embedding_gradient(
     call: Call, grad: Tensor, index: Tensor, _rows: Any, padding: Any, scale_by_frequency: bool
@@ -166,12 +175,7 @@ def _embedding_gradient(
         return _C.index_copy(table, 0, index, values, combination)
 
     count = numel(index)
-    grad = _C.reshape(grad, [count, call.shape[1]])
-    if not isinstance(padding, int) or padding >= 0:
-        grad = call.op(
-            "where", call.op("eq", _C.reshape(index, [count, 1]), padding), 0, grad, dtype=call.dtype
-        )
-    table = put(call.full(0), grad, _combination("sum", call.dtype, eager_repeats=True))
+    table = sum_into_rows(call, _C.reshape(grad, [count, call.shape[1]]), index, padding)
     if not scale_by_frequency:
         return table
     counts = _count(call, put, [call.shape[0], _C.Sym(1)], [count, _C.Sym(1)])
@@ -195,5 +199,5 @@ def _histogram(call: Call, x: Tensor, bins: Any = 100, low: Any = 0, high: Any =
     place = _C.cast(call.op("trunc_divide", scaled, call.op("sub", high, low)), _C.DataType.int64)
     place = call.op("minimum", call.op("maximum", place, 0), call.fusion.integer(call.shape[0] - 1))
     zeros = _C.full(call.shape, call.value(0), _INT32)
-    counts = _C.index_copy(zeros, 0, place, _C.cast(inside, _INT32), _combination("sum", _INT32))
+    counts = _C.index_copy(zeros, 0, place, _C.cast(inside, _INT32), combination_for("sum", _INT32))
     return _C.cast(counts, call.dtype)
