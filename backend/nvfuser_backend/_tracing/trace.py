@@ -22,6 +22,7 @@ from .guards import guard_attention_kernels
 from .half_ops import marking_half_ops
 from .partition import partition
 from .rewrites.attention import simplify_attention
+from .rewrites.bincounts import replace_bincounts
 from .rewrites.complex_products import replace_complex_products
 from .rewrites.embedding_bags import replace_embedding_bags
 from .rewrites.identities import remove_identities
@@ -77,6 +78,8 @@ def trace(
         partition_fn=partition,
         keep_inference_input_mutations=True,
     )
+    for part in parts:
+        replace_bincounts(part)
     if generates:
         simplify_attention(module, options.fallback_random)
         for part in parts:

@@ -9,7 +9,7 @@ import torch
 from ..._extension import _C
 from ..._interop.data_types import is_float8, torch_type
 from .indexing import at_least_1d, integer_indices, is_empty
-from .registry import Call, NotGeneratedError, Tensor, aten, converts, numel
+from .registry import Call, NotGeneratedError, Tensor, aten, converts, numel, sym
 
 # Scatters a source into a table, at indices that it knows.
 _Put = Callable[[Tensor, Any, _C.Combination], Tensor]
@@ -180,6 +180,19 @@ def _embedding_gradient(
         return table
     counts = _count(call, put, [call.shape[0], _C.Sym(1)], [count, _C.Sym(1)])
     return _C.cast(call.op("div", table, call.op("maximum", counts, 1), dtype=call.wide), call.dtype)
+
+
+@converts(aten.bincount.default)
+def _bincount(call: Call, x: Tensor, weights: Tensor | None = None, minlength: Any = 0) -> Tensor:
+    """Reached only if the program has said how long the result is. A larger index then asserts."""
+    if len(x.shape) != 1 or x.dtype != _C.DataType.int64 or weights is not None:
+        raise NotGeneratedError("it counts something other than a vector of int64")
+    if call.shape != [sym(minlength)]:
+        raise NotGeneratedError("its length depends on data, and is not just minlength")
+    # Narrow atomics are faster.
+    dtype = _INT32 if numel(x).min(2**31 - 1) == numel(x) else call.dtype
+    zeros, ones = _C.full(call.shape, call.value(0), dtype), _C.full(x.shape, call.value(1), dtype)
+    return _C.cast(_C.index_copy(zeros, 0, x, ones, combination_for("sum", dtype)), call.dtype)
 
 
 @converts(aten.histc.default)
