@@ -27,13 +27,29 @@ c10::IValue coerce(const c10::IValue& value, const c10::Type& type) {
   }
 }
 
+c10::IValue argumentFrom(const DispatcherCall::Input& input, const c10::Type& type,
+                         c10::ArrayRef<c10::IValue> inputs) {
+  if (!input.view_rank) {
+    return coerce(inputs[input.position], type);
+  }
+  const size_t rank = *input.view_rank;
+  at::DimVector numbers;
+  for (const c10::IValue& number : inputs.slice(input.position + 1, 1 + 2 * rank)) {
+    numbers.push_back(number.toInt());
+  }
+  const at::Tensor& base = inputs[input.position].toTensor();
+  const at::IntArrayRef geometry(numbers);
+  return base.as_strided(geometry.slice(1, rank), geometry.slice(1 + rank),
+                         base.storage_offset() + geometry[0]);
+}
+
 c10::IValue makeList(const DispatcherCall::InputList& items, const c10::Type& type,
                      c10::ArrayRef<c10::IValue> inputs) {
   const c10::TypePtr& element_type = withoutOptional(type)->expectRef<c10::ListType>().getElementType();
   c10::impl::GenericList list(element_type);
   list.reserve(items.size());
   for (const auto& item : items) {
-    list.push_back(item ? coerce(inputs[item->position], *element_type) : c10::IValue());
+    list.push_back(item ? argumentFrom(*item, *element_type, inputs) : c10::IValue());
   }
   return list;
 }
@@ -66,7 +82,7 @@ c10::SmallVector<at::Tensor, 4> DispatcherCall::run(c10::ArrayRef<c10::IValue> i
         std::visit(Overloaded{[&](const c10::IValue& constant) {
                                 return device && constant.isDevice() ? c10::IValue(*device) : constant;
                               },
-                              [&](const Input& input) { return coerce(inputs[input.position], type); },
+                              [&](const Input& input) { return argumentFrom(input, type, inputs); },
                               [&](const InputList& items) { return makeList(items, type, inputs); }},
                    arguments_[i]));
   }
@@ -85,6 +101,9 @@ c10::SmallVector<at::Tensor, 4> DispatcherCall::run(c10::ArrayRef<c10::IValue> i
     NVF_CHECK(result < returned.size(), name, " returned ", returned.size(),
               " values, fewer than when it was traced");
     outputs.push_back(returned[result].isTensor() ? std::move(returned[result]).toTensor() : at::Tensor());
+  }
+  for (const size_t position : mutated_inputs) {
+    outputs.push_back(inputs[position].toTensor());
   }
   return outputs;
 }

@@ -14,6 +14,9 @@ struct DispatcherCall final : AtenCall {
   // Which of the expression's inputs an argument is.
   struct Input {
     size_t position;
+    // If set, the argument is a view of that input. The next inputs are its offset from the input's first
+    // element, then so many sizes, then as many strides.
+    std::optional<size_t> view_rank;
   };
   using InputList = std::vector<std::optional<Input>>;
   using Argument = std::variant<c10::IValue, Input, InputList>;

@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "errors.h"
+#include "ir/view_path.h"
 #include "ops/type_promotion.h"
 #include "torch_integration/tensors.h"
 
@@ -116,10 +117,13 @@ class Evaluator {
 
   Tensors operator()(const Scatter& scatter) const {
     const c10::List<std::optional<at::Tensor>> point = indices(scatter.addressing, tensor(1).sizes());
-    if (!scatter.combination) {
+    if (!scatter.combination && scatter.view.empty()) {
       return {tensor(0).index_put(point, tensor(1))};
     }
-    const at::Tensor places = positions(tensor(0).numel()).view(shape_).index(point).expand_as(tensor(1));
+    const at::Tensor places = placesIn(scatter.view).index(point).expand_as(tensor(1));
+    if (!scatter.combination) {
+      return {tensor(0).flatten().index_put({places}, tensor(1)).view(shape_)};
+    }
     const auto flat = [&](size_t i) { return operand(i, accumulatorFor(expr_.output()->dtype())).flatten(); };
     return {flat(0)
                 .scatter_reduce(0, places.flatten(), flat(1), reductionName(scatter.combination->kind))
@@ -233,6 +237,22 @@ class Evaluator {
            start.evaluate(sizes_);
   }
 
+  // For each element of a view of the output, its row-major position in the output.
+  at::Tensor placesIn(const std::vector<ViewStep>& view) const {
+    at::Tensor places = positions(tensor(0).numel()).view(shape_);
+    for (const ViewStep& step : view) {
+      const at::DimVector shape = evaluateAll(step.shape, sizes_);
+      if (const auto* slice = std::get_if<Slice>(&step.op)) {
+        places = places.index_select(slice->axis, positions(shape[slice->axis], slice->start, slice->step));
+      } else if (const auto* permute = std::get_if<Permute>(&step.op)) {
+        places = places.permute(at::DimVector(permute->order.begin(), permute->order.end()));
+      } else {
+        places = places.reshape(shape);
+      }
+    }
+    return places;
+  }
+
   c10::List<std::optional<at::Tensor>> indices(const Addressing& addressing, at::IntArrayRef space) const {
     c10::List<std::optional<at::Tensor>> list;
     size_t next = inputs_.size() - std::ranges::count(addressing.axes, Addressing::kIndexed);
@@ -240,9 +260,10 @@ class Evaluator {
       if (axis == Addressing::kIndexed) {
         // ATen's indexing wraps, so a negative index that must not is moved out of range.
         const at::Tensor index = operand(next++, DataType::Int64);
-        list.push_back(addressing.wrap_negative
-                           ? index
-                           : index.masked_fill(index.lt(0), tensor(0).size(std::ssize(list))));
+        list.push_back(
+            addressing.wrap_negative
+                ? index
+                : index.masked_fill(index.lt(0), addressedShape(expr_)[list.size()].evaluate(sizes_)));
       } else {
         at::DimVector along(space.size(), 1);
         along[axis] = space[axis];

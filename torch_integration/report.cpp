@@ -16,6 +16,9 @@ double leastBytesOf(const Step& step, const SizeOracle& oracle) {
   if (step.kind == Step::Kind::Kernels) {
     return leastBytes(summaryOf(*step.segment.plan).spaces, oracle);
   }
+  if (step.kind == Step::Kind::Call && !step.segment.region.exprs[0]->overwrittenTables().empty()) {
+    return 0;  // Only the op knows how much of them it touches.
+  }
   double bytes = 0;
   for (const auto* tensors : {&step.segment.region.inputs, &step.segment.region.outputs}) {
     for (const TensorView* tensor : *tensors) {

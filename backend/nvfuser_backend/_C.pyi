@@ -164,6 +164,10 @@ def pad_components(
     data: TensorView, offsets: TensorView, axis: int, length: Sym, fill: Scalar, /
 ) -> TensorView: ...
 def unpad_components(padded: TensorView, offsets: TensorView, axis: int, total: Sym, /) -> TensorView: ...
+
+class StridedView:
+    def __init__(self, base: TensorView, geometry: Sequence[Scalar], /) -> None: ...
+
 def add_aten_op(
     fusion: Fusion,
     name: str,
@@ -177,6 +181,8 @@ def add_aten_op(
     has_side_effects: bool,
     needs_declared_strides: bool,
     returns_views: bool,
+    is_asynchronous: bool,
+    tables: Sequence[TensorView],
 ) -> None: ...
 
 # Reports

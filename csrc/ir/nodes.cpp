@@ -36,6 +36,14 @@ const TensorView* TensorView::storageOwner() const {
   }
 }
 
+TensorView* TensorView::buffer() {
+  TensorView* holder = this;
+  while (holder->alias && !holder->definition()->isView()) {
+    holder = holder->alias->base;
+  }
+  return holder;
+}
+
 Sym TensorView::span() const {
   Sym last;
   for (int dim = 0; dim < rank(); ++dim) {
@@ -53,6 +61,19 @@ std::vector<TensorView*> Expr::tensorInputs() const {
     }
   }
   return tensors;
+}
+
+std::vector<std::pair<TensorView*, TensorView*>> Expr::overwrittenTables() const {
+  std::vector<std::pair<TensorView*, TensorView*>> tables;
+  if (is<Scatter>()) {
+    tables.emplace_back(tensorInput(), output());
+  } else if (is<AtenOp>()) {
+    const std::vector<size_t>& mutated = as<AtenOp>()->call->mutated_inputs;
+    for (size_t i = 0; i < mutated.size(); ++i) {
+      tables.emplace_back(tensorInput(mutated[i]), outputs_[outputs_.size() - mutated.size() + i]);
+    }
+  }
+  return tables;
 }
 
 }  // namespace nvf

@@ -84,6 +84,8 @@ class TensorView final : public Val {
   bool isEmpty() const { return numel() == 0; }
   // The tensor that owns this one's memory, through views, in-place results and ATen's views.
   const TensorView* storageOwner() const;
+  // The same through in-place results alone: the tensor whose address kernels take for this one's.
+  TensorView* buffer();
   // In elements, from the first to past the last. Needs a layout.
   Sym span() const;
 
@@ -145,6 +147,10 @@ class Expr {
   TensorView* tensorInput(size_t i = 0) const { return inputs_[i]->asTensor(); }
   std::vector<TensorView*> tensorInputs() const;
   TensorView* output() const { return outputs_[0]; }
+  // Whether it is a view, or one of ATen's.
+  bool returnsViews() const { return isView() || (is<AtenOp>() && as<AtenOp>()->call->returns_views); }
+  // Each table that it writes into, with the output that takes over the table's memory.
+  std::vector<std::pair<TensorView*, TensorView*>> overwrittenTables() const;
 
   const std::shared_ptr<const Origin>& origin() const { return origin_; }
   // In the fusion's order, where producers come first.

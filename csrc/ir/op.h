@@ -109,11 +109,18 @@ struct Combination {
   bool in_order = false;  // A sum of floats must repeat bit for bit, which rules atomics out.
 };
 
+// One view in a chain of them, and the shape that it gives.
+struct ViewStep {
+  std::variant<Permute, Reshape, Slice> op;
+  std::vector<Sym> shape;
+};
+
 // Inputs: the table, the source, then the indices. The space is the source. The output takes over
 // the table's memory, so the table is a Cast that nothing else uses.
 struct Scatter {
   Addressing addressing;
   std::optional<Combination> combination;  // None overwrites.
+  std::vector<ViewStep> view;  // It addresses this view of the table. The output is still all of it.
 };
 
 // Inputs: terms along axis 0, a key for each, and the starts of runs of equal keys, with one more for the
@@ -173,6 +180,10 @@ struct AtenCall {
   bool needs_declared_strides = false;
   // The outputs may be views of input 0.
   bool returns_views = false;
+  // It may still read its arguments after it has returned, as a collective does.
+  bool is_asynchronous = false;
+  // The inputs that it writes to, each a table as a Scatter's is. The last outputs take over their memory.
+  std::vector<size_t> mutated_inputs;
 };
 
 struct AtenOp {

@@ -18,6 +18,10 @@ std::string attributes(const Op& op) {
     return concat(", axis=", cut.axis, ", start=", cut.start, ", step=", cut.step);
   };
   const auto axes = [](const std::vector<int>& list) { return concat(", [", join(list), "]"); };
+  const auto view_step = [](const ViewStep& step) {
+    const Op view = std::visit([](const auto& kind) { return Op(kind); }, step.op);
+    return concat(", through ", opName(view), "([", join(step.shape), "]", attributes(view), ")");
+  };
   return std::visit(Overloaded{[&](const Slice& slice) { return window(slice); },
                                [&](const Overlay& overlay) { return window(overlay); },
                                [&](const Permute& permute) { return axes(permute.order); },
@@ -32,7 +36,10 @@ std::string attributes(const Op& op) {
                                [&](const WindowReduce& reduce) { return axes({reduce.axis}); },
                                [&](const Flip& flip) { return axes({flip.axis}); },
                                [&](const Gather& gather) { return axes(gather.addressing.axes); },
-                               [&](const Scatter& scatter) { return axes(scatter.addressing.axes); },
+                               [&](const Scatter& scatter) {
+                                 return concat(axes(scatter.addressing.axes),
+                                               join(scatter.view, "", view_step));
+                               },
                                [](const auto&) { return std::string(); }},
                     op);
 }

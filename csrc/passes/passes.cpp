@@ -13,6 +13,10 @@ bool touchesEmptyTensor(const Expr* expr) {
          std::ranges::any_of(expr->tensorInputs(), &TensorView::isEmpty);
 }
 
+bool writesIntoTensor(const Expr* expr) {
+  return !expr->overwrittenTables().empty() || (expr->is<Overlay>() && expr->tensorInput(1) != nullptr);
+}
+
 }  // namespace
 
 std::unique_ptr<Fusion> concretize(const Fusion& fusion, SizeOracle& oracle) {
@@ -50,6 +54,9 @@ std::unique_ptr<Fusion> simplify(const Fusion& fusion, SizeOracle& oracle) {
   }
   if (has(&Expr::is<Reduce>)) {
     result = splitInterleavedReductions(*simplifyOneHotSums(*result), oracle);
+  }
+  if (has(writesIntoTensor)) {
+    result = scatterThroughViews(*result, oracle);
   }
   return result->updates().empty() ? std::move(result) : isolateUpdates(*result);
 }

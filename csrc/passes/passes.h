@@ -42,6 +42,10 @@ std::unique_ptr<Fusion> simplifyOneHotSums(const Fusion& fusion);
 // the outer axes first. Its reads are then whole vectors.
 std::unique_ptr<Fusion> splitInterleavedReductions(const Fusion& fusion, const SizeOracle& oracle);
 
+// A write to part of an updated input, or one of many to a tensor, becomes a scatter into a view of the
+// whole, which stores only the new elements.
+std::unique_ptr<Fusion> scatterThroughViews(const Fusion& fusion, SizeOracle& oracle);
+
 // Makes each update's value a Cast of a computed tensor, and used by nothing else. That Cast is the
 // write to the input, and the segmenter may move or drop it.
 std::unique_ptr<Fusion> isolateUpdates(const Fusion& fusion);

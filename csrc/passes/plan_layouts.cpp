@@ -4,6 +4,7 @@
 #include <numeric>
 #include <ranges>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "errors.h"
 #include "ir/coordinates.h"
@@ -24,7 +25,11 @@ bool isExpanded(const Shape& shape, const std::vector<Sym>& strides) {
 
 class LayoutPlanner {
  public:
-  LayoutPlanner(const Fusion& fusion, SizeOracle& oracle) : rewriter_(fusion), oracle_(oracle) {}
+  LayoutPlanner(const Fusion& fusion, SizeOracle& oracle) : rewriter_(fusion), oracle_(oracle) {
+    for (const Update& update : fusion.updates()) {
+      input_versions_.insert(rewriter_.mapped(update.target));
+    }
+  }
 
   std::unique_ptr<Fusion> run(const InputBinder& binder, const AtenLayouts& aten_layouts) {
     const std::vector<Val*>& inputs = rewriter_.target().inputs();
@@ -145,6 +150,22 @@ class LayoutPlanner {
         setLayout(output, denseStrides(output.shape()));
       }
     }
+    planOverwrites(expr);
+  }
+
+  // A table that copies an updated input lies as the input does, so that it can be the input.
+  void planOverwrites(const Expr& expr) {
+    for (const auto& [table, result] : expr.overwrittenTables()) {
+      const TensorView* old = table->definition()->tensorInput();
+      if (input_versions_.contains(old) && old->dtype() == table->dtype() &&
+          !isExpanded(old->shape(), old->layout.strides) &&
+          (expr.is<Scatter>() || sameStrides(*table, old->layout.strides))) {
+        table->layout = old->layout;
+        input_versions_.insert(result);
+      }
+      result->layout = table->layout;
+      result->alias = Alias{table, 0};
+    }
   }
 
   int64_t alignmentAt(const TensorView& base, const Sym& offset) {
@@ -160,8 +181,7 @@ class LayoutPlanner {
       TensorView& table = *expr.tensorInput();
       table.declared.strides = expr.output()->declared.strides;
       planComputed(table);
-      expr.output()->layout = table.layout;
-      expr.output()->alias = Alias{&table, 0};
+      planOverwrites(expr);
       return;
     }
     TensorView* base = expr.isView() ? expr.tensorInput() : nullptr;
@@ -211,6 +231,7 @@ class LayoutPlanner {
   Rewriter rewriter_;
   SizeOracle& oracle_;
   std::unordered_map<const TensorView*, TensorView*> restrided_;
+  std::unordered_set<const TensorView*> input_versions_;  // Updated inputs, and what writes make of them.
 };
 
 }  // namespace

@@ -22,42 +22,8 @@ Owners returnedMemory(const Fusion& fusion) {
   return owners;
 }
 
-bool sameLayout(const TensorView& a, const TensorView& b) {
-  for (int dim = 0; dim < a.rank(); ++dim) {
-    if (a.shape()[dim] != 1 && a.layout.strides[dim] != b.layout.strides[dim]) {
-      return false;
-    }
-  }
-  return a.layout.alignment == b.layout.alignment;
-}
-
 TensorView* valueOf(const Update& update) {
   return update.value->definition()->tensorInput();
-}
-
-bool scatterInPlace(const Update& update, const std::set<int>& readers, const Owners& returned,
-                    Partition& partition) {
-  TensorView* value = valueOf(update);
-  if (!value->definition()->is<Scatter>()) {
-    return false;
-  }
-  TensorView* table = value->definition()->tensorInput();
-  const int scatter = partition.producerOf(value);
-  const bool copies_target = table->definition()->inputs()[0] == update.target && !table->alias;
-  const auto needs_old_value_later = [&](int reader) {
-    return reader == scatter || partition.graph().reaches(scatter, reader);
-  };
-  if (!copies_target || !sameLayout(*table, *update.target) || returned.contains(table) ||
-      std::ranges::any_of(readers, needs_old_value_later)) {
-    return false;
-  }
-  for (const int reader : readers) {
-    partition.graph().addEdge(reader, scatter);
-  }
-  table->alias = Alias{update.target, 0};
-  partition.dropRoot(table, false);
-  partition.dropRoot(update.value, false);
-  return true;
 }
 
 }  // namespace
@@ -71,14 +37,10 @@ void orderUpdates(const Fusion& fusion, Partition& partition) {
       }
     }
   }
-  const Owners returned = returnedMemory(fusion);
-  std::vector<Update> written_back;
   for (const Update& update : fusion.updates()) {
-    if (!scatterInPlace(update, readers[update.target], returned, partition)) {
-      written_back.push_back(update);
+    if (isElidedCopy(*update.value->definition())) {
+      continue;
     }
-  }
-  for (const Update& update : written_back) {
     for (const int reader : readers[update.target]) {
       NVF_ASSERT(partition.graph().addEdge(reader, partition.producerOf(update.value)),
                  "cannot order the update of ", update.target->name());

@@ -6,7 +6,7 @@
 
 namespace nvf {
 
-// Before merging. A scatter into an updated input then writes only the elements that it names.
+// Before merging.
 void orderUpdates(const Fusion& fusion, Partition& partition);
 
 // After merging. A value that one kernel stores both to a temporary and to an input goes to the input

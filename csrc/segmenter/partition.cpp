@@ -14,7 +14,7 @@ bool isForeign(const TensorView& tensor) {
 
 bool needsNoKernel(const Expr& expr) {
   return expr.is<AtenOp>() || isAliasView(expr.output()) || expr.output()->isEmpty() ||
-         isForeign(*expr.output());
+         isForeign(*expr.output()) || isElidedCopy(expr);
 }
 
 std::string whyNoKernel(const Expr& expr) {
@@ -26,10 +26,11 @@ std::string whyNoKernel(const Expr& expr) {
 
 }  // namespace
 
-Partition::Partition(const Fusion& fusion, const SchedulerOptions& options, const SizeOracle& oracle)
+Partition::Partition(const Fusion& fusion, Roots roots, const SchedulerOptions& options,
+                     const SizeOracle& oracle)
     : options_(options),
       oracle_(oracle.scratch()),
-      roots_(fusion, oracle),
+      roots_(std::move(roots)),
       producers_(fusion.valCount(), -1),
       readers_(fusion.valCount()) {
   const std::vector<const Expr*> exprs = fusion.exprs();

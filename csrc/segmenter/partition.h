@@ -30,7 +30,7 @@ struct Trial {
 class Partition {
  public:
   // One group for each expression that defines roots.
-  Partition(const Fusion& fusion, const SchedulerOptions& options, const SizeOracle& oracle);
+  Partition(const Fusion& fusion, Roots roots, const SchedulerOptions& options, const SizeOracle& oracle);
 
   int size() const { return static_cast<int>(groups_.size()); }
   Group& operator[](int group) { return groups_[group]; }

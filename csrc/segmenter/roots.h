@@ -38,4 +38,19 @@ inline bool isAliasView(const TensorView* tensor) {
   return tensor->alias && tensor->definition()->isView();
 }
 
+// A copy into the memory that already holds its operand.
+inline bool isElidedCopy(const Expr& expr) {
+  return expr.is<Cast>() && expr.output()->alias && expr.tensorInput() != nullptr &&
+         expr.tensorInput()->buffer() == expr.output()->buffer();
+}
+
+inline bool sameLayout(const TensorView& a, const TensorView& b) {
+  for (int dim = 0; dim < a.rank(); ++dim) {
+    if (a.shape()[dim] != 1 && a.layout.strides[dim] != b.layout.strides[dim]) {
+      return false;
+    }
+  }
+  return a.layout.alignment == b.layout.alignment;
+}
+
 }  // namespace nvf

@@ -8,6 +8,7 @@
 
 #include "errors.h"
 #include "segmenter/in_place.h"
+#include "segmenter/overwrites.h"
 #include "segmenter/partition.h"
 
 namespace nvf {
@@ -176,11 +177,7 @@ bool tryRecomputing(TensorView* tensor, Partition& partition,
   return true;
 }
 
-bool recomputeWhereFaster(const Fusion& fusion, Partition& partition) {
-  std::unordered_set<const TensorView*> updated;
-  for (const Update& update : fusion.updates()) {
-    updated.insert(update.target);
-  }
+bool recomputeWhereFaster(Partition& partition, const std::unordered_set<const TensorView*>& updated) {
   bool changed = false;
   for (int group = partition.size(); group-- > 0;) {
     const std::vector<TensorView*> roots =
@@ -218,11 +215,14 @@ std::vector<int> executionOrder(Partition& partition) {
 }  // namespace
 
 std::vector<Segment> segmentFusion(Fusion& fusion, const SchedulerOptions& options, SizeOracle& oracle) {
-  Partition partition(fusion, options, oracle);
+  Roots roots(fusion, oracle);
+  const Overwrites overwrites(fusion, roots);
+  Partition partition(fusion, std::move(roots), options, oracle);
+  overwrites.order(partition);
   orderUpdates(fusion, partition);
   Merger merger(partition);
   merger.run();
-  if (recomputeWhereFaster(fusion, partition)) {
+  if (recomputeWhereFaster(partition, overwrites.owners())) {
     merger.run();
   }
   batchListOps(partition);
@@ -231,6 +231,9 @@ std::vector<Segment> segmentFusion(Fusion& fusion, const SchedulerOptions& optio
   std::vector<Segment> segments;
   for (const int number : executionOrder(partition)) {
     const Group& group = partition[number];
+    if (group.evaluated != nullptr && isElidedCopy(*group.evaluated)) {
+      continue;
+    }
     if (group.evaluated != nullptr) {
       segments.push_back({{group.inputs, {group.evaluated}, group.roots}, std::nullopt, group.reason});
     } else if (Region region = partition.regionOf({number}); !region.outputs.empty()) {

@@ -12,11 +12,26 @@
 namespace nvf {
 namespace {
 
+// An argument that views a tensor of the fusion. `geometry` is as DispatcherCall::Input describes.
+struct StridedView {
+  TensorView* base;
+  std::vector<Val*> geometry;
+};
+
 // Constants become IValues now; the fusion's values become inputs of the expression.
 DispatcherCall::Argument toArgument(py::handle value, const c10::Argument& parameter,
                                     std::vector<Val*>& inputs) {
-  const auto is_value = [](py::handle item) { return py::isinstance<Val>(item); };
+  const auto is_value = [](py::handle item) {
+    return py::isinstance<Val>(item) || py::isinstance<StridedView>(item);
+  };
   const auto as_input = [&](py::handle item) {
+    if (py::isinstance<StridedView>(item)) {
+      const auto& [base, geometry] = item.cast<const StridedView&>();
+      const DispatcherCall::Input input{inputs.size(), geometry.size() / 2};
+      inputs.push_back(base);
+      inputs.insert(inputs.end(), geometry.begin(), geometry.end());
+      return input;
+    }
     inputs.push_back(item.cast<Val*>());
     return DispatcherCall::Input{inputs.size() - 1};
   };
@@ -49,6 +64,11 @@ void addAtenOp(Fusion& fusion, const std::string& name, const std::string& overl
   call->has_side_effects = traits["has_side_effects"].cast<bool>();
   call->needs_declared_strides = traits["needs_declared_strides"].cast<bool>();
   call->returns_views = traits["returns_views"].cast<bool>();
+  call->is_asynchronous = traits["is_asynchronous"].cast<bool>();
+  for (const Val* table : traits["tables"].cast<std::vector<Val*>>()) {
+    call->mutated_inputs.push_back(std::ranges::find(inputs, table) - inputs.begin());
+    NVF_ASSERT(call->mutated_inputs.back() < inputs.size(), name, " does not take ", table->name());
+  }
   fusion.addExpr(AtenOp{std::move(call)}, std::move(inputs), outputs);
 }
 
@@ -140,6 +160,7 @@ void bindSession(py::module_& module) {
 
 void bindExecution(py::module_& module) {
   bindSession(module);
+  py::class_<StridedView>(module, "StridedView").def(py::init<TensorView*, std::vector<Val*>>());
   module.def("add_aten_op", &addAtenOp);
   module.def("describe_overlap", &overlapOf);
   py::enum_<Target>(module, "Target")

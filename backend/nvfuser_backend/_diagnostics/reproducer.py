@@ -71,7 +71,8 @@ def _without_custom_ops(nodes: Sequence[Node], outputs: Sequence[Node]) -> tuple
     foreign: dict[Node, None] = {}
     for node in nodes:
         picks_result = node.target is operator.getitem and node.args[0] in foreign
-        if picks_result or is_extension_op(node.target):
+        # A call that changes its arguments is wrapped, and has the op as its first.
+        if picks_result or any(map(is_extension_op, (node.target, *node.args[:1]))):
             foreign[node] = None
     wanted = dict.fromkeys([*outputs, *(x for node in foreign for x in node.all_input_nodes)])
     kept = [node for node in nodes if node not in foreign]

@@ -58,7 +58,7 @@ def _in_schema_order(
     for parameter in op._schema.arguments[len(args) :]:
         arguments.append(kwargs.get(parameter.name, parameter.default_value))
     for position, argument in enumerate(arguments):
-        if isinstance(argument, list | tuple) and any(isinstance(item, _C.Val) for item in argument):
+        if isinstance(argument, list | tuple) and any(isinstance(item, _C.Val | _C.StridedView) for item in argument):
             arguments[position] = [to_scalar(fusion, item) for item in argument]
     return arguments
 
@@ -71,8 +71,12 @@ def add_aten_op(
     results: Any,
     reason: str,
     impure: bool,
+    changes: Sequence[tuple[_C.TensorView, _C.TensorView]] = (),
 ) -> bool:
-    """`results` holds the op's new tensors where it returns them. Returns whether it has side effects."""
+    """`results` holds the op's new tensors where it returns them. Returns whether it has side effects.
+
+    `changes` pairs each tensor that it writes to, a copy that nothing else uses, with its new value.
+    """
     tensors = {i: x for i, x in enumerate(flatten_results(results)) if isinstance(x, _C.TensorView)}
     has_side_effects = (
         impure or is_collective(op) or not tensors or torch.Tag.nondeterministic_seeded in op.tags
@@ -83,11 +87,13 @@ def add_aten_op(
         op._schema.name,
         op._schema.overload_name,
         _in_schema_order(fusion, op, args, kwargs),
-        list(tensors.values()),
+        [*tensors.values(), *(new for _, new in changes)],
         list(tensors),
         reason=reason,
         has_side_effects=has_side_effects,
         needs_declared_strides=is_custom or "as_strided" in op._opname,
         returns_views=is_view(op),
+        is_asynchronous=is_collective(op),
+        tables=[table for table, _ in changes],
     )
     return has_side_effects

@@ -14,6 +14,7 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.fx.node import map_arg
 from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._pytree import tree_map_only
 
 from .._diagnostics.messages import report_failure
 from .._diagnostics.reproducer import script_for_nodes
@@ -28,6 +29,7 @@ from .._running.session import SESSION, make_executor
 from .._tracing.decompositions.refusals import eager_refuses
 from .._tracing.half_ops import is_in_half_op
 from .converters.registry import Call, NotGeneratedError, converter_for
+from .mutating_calls import Changed, UnreadableCallError, is_mutating_call, read_mutating_call
 
 aten = torch.ops.aten
 _SIZE_QUERIES = (aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default)
@@ -39,6 +41,13 @@ class NeedsPythonError(Exception):
 
 def _fills_its_storage(value: torch.Tensor) -> bool:
     return statically_known_true(value.untyped_storage().nbytes() == value.numel() * value.element_size())
+
+
+def _asks_for_size(node: Node) -> bool:
+    """The calls count an offset from that of its base, so the traced one serves wherever the base lies."""
+    if node.target is aten.sym_storage_offset.default:
+        return all(map(is_mutating_call, node.users))
+    return node.target in _SIZE_QUERIES or not isinstance(node.target, OpOverload)
 
 
 def _is_contiguous(value: object) -> bool:
@@ -151,8 +160,10 @@ class FusionBuilder:
             assert isinstance(whole, Node) and isinstance(position, int)
             return self._values[whole][position]
         op = node.target
-        if isinstance(traced, torch.SymInt | int) and (op in _SIZE_QUERIES or not isinstance(op, OpOverload)):
+        if isinstance(traced, torch.SymInt | int) and _asks_for_size(node):
             return self._fusion.integer(self._symbols.convert(traced))
+        if is_mutating_call(node):
+            return self._add_mutating_call(node)
         if not isinstance(op, OpOverload):
             raise NeedsPythonError("it is not a dispatcher op")
         if op._schema.is_mutable:
@@ -218,25 +229,59 @@ class FusionBuilder:
             self._declare_strides(tensor, traced)
         return tensor
 
-    def _add_aten_op(self, node: Node, op: OpOverload, args: Any, kwargs: Any, reason: str) -> Any:
-        def result_for(traced: Any) -> Any:
-            if isinstance(traced, list | tuple):
-                return [result_for(item) for item in traced]
-            if isinstance(traced, torch.Tensor):
-                return self._make_tensor(traced)
-            if isinstance(traced, torch.SymInt):
-                return self._fusion.integer(self._symbols.convert(traced))
-            if traced is not None and op.namespace != "aten":
-                raise NeedsPythonError("it returns something other than tensors")
-            if isinstance(traced, torch.SymFloat | torch.SymBool):
-                raise UnknownSizeError
-            return traced
+    def _result_for(self, op: OpOverload, traced: Any) -> Any:
+        if isinstance(traced, list | tuple):
+            return [self._result_for(op, item) for item in traced]
+        if isinstance(traced, torch.Tensor):
+            return self._make_tensor(traced)
+        if isinstance(traced, torch.SymInt):
+            return self._fusion.integer(self._symbols.convert(traced))
+        if traced is not None and op.namespace != "aten":
+            raise NeedsPythonError("it returns something other than tensors")
+        if isinstance(traced, torch.SymFloat | torch.SymBool):
+            raise UnknownSizeError
+        return traced
 
-        results = result_for(node.meta.get("val"))
+    def _add_aten_op(self, node: Node, op: OpOverload, args: Any, kwargs: Any, reason: str) -> Any:
+        results = self._result_for(op, node.meta.get("val"))
         if results is not None and not any(isinstance(x, _C.TensorView) for x in flatten_results(results)):
             raise NeedsPythonError("it returns no tensor")
         self.has_effects |= add_aten_op(self._fusion, op, args, kwargs, results, reason, node.is_impure())
         return results
+
+    def _add_mutating_call(self, node: Node) -> Any:
+        """The op changes copies, which the segmenter leaves out where nothing needs the old values."""
+        try:
+            call = read_mutating_call(node)
+        except UnreadableCallError as refusal:
+            raise NeedsPythonError(str(refusal)) from None
+        if self._sees_storage:
+            raise NeedsPythonError("as_strided may read the storage that it changes")
+        self._fusion.set_origin(call.op._opname, source_line(node))
+        changes = [self._copy_to_change(base) for base in call.bases]
+
+        def argument(changed: Changed) -> Any:
+            table = changes[changed.base][0]
+            geometry = [self._fusion.integer(x) for x in self._symbols.convert_all(changed.geometry)]
+            return _C.StridedView(table, geometry) if geometry else table
+
+        kwargs = tree_map_only(Changed, argument, map_arg(call.kwargs, self._value_of))
+        traced = node.meta["val"]
+        results = self._result_for(call.op, traced[: len(traced) - len(call.new_values)])
+        # Such ops often keep state of their own, or talk to other ranks, so they stay in order.
+        self.has_effects |= add_aten_op(
+            self._fusion, call.op, (), kwargs, results, "it has no generated kernel", impure=True, changes=changes
+        )
+        return [*results, *tree_map_only(Changed, lambda changed: changes[changed.base][1], call.new_values)]
+
+    def _copy_to_change(self, base: Node) -> tuple[_C.TensorView, _C.TensorView]:
+        """Returns the copy, and the tensor that it becomes."""
+        new = self._make_tensor(base.meta["val"])
+        if new.dtype == _C.DataType.opaque or new.on_host or new.strides is None:
+            raise NeedsPythonError("it changes a tensor that kernels cannot copy")
+        table = _C.copy(self._value_of(base), None)
+        table.strides = new.strides
+        return table, new
 
     def _add_update(self, node: Node) -> Node:
         target, source = node.args[:2]

@@ -6,15 +6,9 @@
 
 namespace nvf {
 
-std::string Signature::output(TensorView* tensor) {
-  while (tensor->alias) {
-    tensor = tensor->alias->base;
-  }
-  return buffer(tensor, true);
-}
-
 std::string Signature::buffer(TensorView* tensor, bool written) {
-  return declare({.kind = Kind::Buffer, .value = tensor, .written = written}, written ? "out" : "in");
+  return declare({.kind = Kind::Buffer, .value = tensor->buffer(), .written = written},
+                 written ? "out" : "in");
 }
 
 std::string Signature::hostValue(Val* value) {

@@ -13,8 +13,7 @@ class Signature {
  public:
   // Each returns the parameter's name.
   std::string input(TensorView* tensor) { return buffer(tensor, false); }
-  // A tensor that is written in place shares the parameter of the memory's owner.
-  std::string output(TensorView* tensor);
+  std::string output(TensorView* tensor) { return buffer(tensor, true); }
   std::string size(const Sym& value) { return declare({.kind = Kind::Size, .size = value}, "size"); }
   std::string divisor(const Sym& value) { return declare({.kind = Kind::Divisor, .size = value}, "divisor"); }
   std::string integer(const Sym& value) { return declare({.kind = Kind::Integer, .size = value}, "integer"); }
@@ -35,6 +34,7 @@ class Signature {
  private:
   using Kind = KernelArgument::Kind;
 
+  // A tensor that is written in place shares the parameter of the memory's owner.
   std::string buffer(TensorView* tensor, bool written);
   std::string declare(const KernelArgument& argument, const char* prefix);
 

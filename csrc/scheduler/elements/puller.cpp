@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "errors.h"
+#include "ir/view_path.h"
 
 namespace nvf {
 namespace {
@@ -101,9 +102,11 @@ void Puller::addStore(TensorView* output, Level level, const Coordinates& point)
   const Request request{storedElements(output), point, {}, level == Level::Column};
   std::vector<NodeId> checks;
   const NodeId value = pull(request);
-  const Coordinates place =
-      expr.is<Scatter>() ? address(expr, expr.as<Scatter>()->addressing, request, checks) : point;
-  graph_.stores.push_back({output, level, after(value, checks), dot(place, output->layout.strides)});
+  const Scatter* scatter = expr.as<Scatter>();
+  const Sym offset = scatter != nullptr ? offsetThrough(*output, scatter->view,
+                                                        address(expr, scatter->addressing, request, checks))
+                                        : dot(point, output->layout.strides);
+  graph_.stores.push_back({output, level, after(value, checks), offset});
 }
 
 ElementGraph Puller::finish() && {
@@ -322,7 +325,7 @@ NodeId Puller::reduced(const Reduction& wanted, const Expr& expr, const TensorVi
 
 Coordinates Puller::address(const Expr& expr, const Addressing& addressing, const Request& request,
                             std::vector<NodeId>& checks) {
-  const Shape& table = expr.tensorInput()->shape();
+  const Shape& table = addressedShape(expr);
   auto next_index = expr.inputs().end() - std::ranges::count(addressing.axes, Addressing::kIndexed);
   Coordinates point;
   for (size_t dim = 0; dim < table.size(); ++dim) {

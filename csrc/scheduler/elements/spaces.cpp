@@ -101,6 +101,32 @@ class Placements {
   std::unordered_map<const TensorView*, Placement> known_;
 };
 
+// Whether two addresses differ whatever values the indices take in each, as those of two rows or two
+// columns do. So it is if the shift between them is more than the small strides cover, and stops short of
+// the stride of which all others are multiples.
+bool neverMeet(const Sym& a, const Sym& b) {
+  const Sym shift = provablyNonNegative(a - b) ? a - b : b - a;
+  std::vector<std::pair<Sym, Sym>> terms = groupByIndex(a);
+  std::erase_if(terms, [](const auto& term) { return term.first == 1; });
+  const auto is_plain = [](const auto& term) {
+    return term.first.atom() != nullptr && term.first.atom()->isVariable() &&
+           provablyNonNegative(term.second);
+  };
+  if (shift.hasIndex() || !std::ranges::all_of(terms, is_plain)) {
+    return false;
+  }
+  const auto fits_below = [&](const std::optional<Sym>& period) {
+    Sym covered;
+    for (const auto& [index, stride] : terms) {
+      covered += period && exactQuotient(stride, *period) ? 0 : stride * (index.atom()->left - 1);
+    }
+    return provablyNonNegative(shift - covered - 1) &&
+           (!period || provablyNonNegative(*period - shift - covered - 1));
+  };
+  return fits_below(std::nullopt) ||
+         std::ranges::any_of(terms, [&](const auto& term) { return fits_below(term.second); });
+}
+
 // Each location that is written in place must be read only by the thread that writes it.
 void checkInPlaceWrite(const Store& store, const ElementGraph& own, const ElementGraph& space) {
   std::vector<NodeId> other_levels;
@@ -117,15 +143,22 @@ void checkInPlaceWrite(const Store& store, const ElementGraph& own, const Elemen
   const std::vector<bool> read_elsewhere = space.needed(other_levels);
   for (size_t id = 0; id < space.nodes.size(); ++id) {
     const Node& node = space.nodes[id];
-    const TensorView* loaded = node.kind == Node::Kind::Load || node.kind == Node::Kind::Searched
-                                   ? node.source->asTensor()
-                                   : nullptr;
+    TensorView* loaded = node.kind == Node::Kind::Load || node.kind == Node::Kind::Searched
+                             ? node.source->asTensor()
+                             : nullptr;
     if (loaded == nullptr || loaded->storageOwner() != store.tensor->storageOwner()) {
       continue;
     }
-    // Computed indices may repeat, so only a store that is no scatter is sure to own its location.
-    const bool own_location = &own == &space && loaded == loaded->storageOwner() &&
-                              node.index == store.offset && !store.tensor->definition()->is<Scatter>();
+    const bool comparable =
+        &own == &space && node.kind == Node::Kind::Load && loaded->buffer() == store.tensor->buffer();
+    if (comparable && neverMeet(node.index, store.offset)) {
+      continue;
+    }
+    // Computed indices may repeat, so only a store that has none is sure to own its location.
+    const Scatter* scatter = store.tensor->definition()->as<Scatter>();
+    const bool own_location =
+        comparable && node.index == store.offset &&
+        (scatter == nullptr || std::ranges::count(scatter->addressing.axes, Addressing::kIndexed) == 0);
     if (!own_location || read_elsewhere[id]) {
       throw Refusal{"would overwrite elements that other threads still read"};
     }

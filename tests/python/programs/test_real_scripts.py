@@ -179,7 +179,7 @@ def test_a_custom_op_that_changes_an_input_and_a_view_of_an_intermediate(dynamic
         assert_same(
             (compiled(program, dynamic)(total, x), total), (program(expected_total, x), expected_total)
         )
-    assert aten_ops(report) == ["auto_functionalized_v2"], report
+    assert aten_ops(report) == ["accumulate"], report
 
 
 def test_side_effects_happen_in_order_on_every_call():
