@@ -29,7 +29,7 @@ from .._running.session import SESSION, make_executor
 from .._tracing.decompositions.refusals import eager_refuses
 from .._tracing.half_ops import is_in_half_op
 from .converters.registry import Call, NotGeneratedError, converter_for
-from .mutating_calls import Changed, UnreadableCallError, is_mutating_call, read_mutating_call
+from .mutating_calls import Changed, UnreadableCallError, is_mutating_call, only_places_views, read_mutating_call
 
 aten = torch.ops.aten
 _SIZE_QUERIES = (aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default)
@@ -44,9 +44,8 @@ def _fills_its_storage(value: torch.Tensor) -> bool:
 
 
 def _asks_for_size(node: Node) -> bool:
-    """The calls count an offset from that of its base, so the traced one serves wherever the base lies."""
     if node.target is aten.sym_storage_offset.default:
-        return all(map(is_mutating_call, node.users))
+        return only_places_views(node)
     return node.target in _SIZE_QUERIES or not isinstance(node.target, OpOverload)
 
 

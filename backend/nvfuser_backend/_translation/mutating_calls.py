@@ -1,11 +1,13 @@
 """Reads a call of an op that changes its arguments, which tracing has wrapped in `auto_functionalized`."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch._higher_order_ops import auto_functionalize as wrapping
 from torch._ops import OpOverload
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.fx.node import map_arg
@@ -40,6 +42,22 @@ def is_mutating_call(node: Node) -> bool:
     return node.target in (wrapping.auto_functionalized, wrapping.auto_functionalized_v2)
 
 
+def only_places_views(offset: Node) -> bool:
+    """Those views are counted from their bases, so a traced offset serves wherever a base really lies."""
+    return all(
+        is_mutating_call(user) or (isinstance(user.meta.get("val"), torch.SymInt) and only_places_views(user))
+        for user in offset.users
+    )
+
+
+@functools.cache
+def _slices_count_from_storage() -> bool:
+    """And not from the base's first element."""
+    with unset_fake_temporarily():
+        base = torch.empty(4, device="meta")[1:]
+        return bool(wrapping.try_use_slice(base, base[1:])[1] == 2)
+
+
 def _traced(value: Any) -> Any:
     return map_arg(value, lambda node: node.meta["val"])
 
@@ -52,10 +70,8 @@ def _changed(view: wrapping.ViewInfo, bases: list[Node]) -> Changed:
     if isinstance(view, wrapping.SliceViewInfo):
         dim, start, end = _traced((view.dim, view.start, view.end))
         sizes = [end - start if each == dim else size for each, size in enumerate(base.shape)]
-        # Tracing counts `start` from the start of the storage, and not of the base.
-        return Changed(
-            view.base_index, (start * base.stride(dim) - base.storage_offset(), *sizes, *base.stride())
-        )
+        offset = start * base.stride(dim) - (base.storage_offset() if _slices_count_from_storage() else 0)
+        return Changed(view.base_index, (offset, *sizes, *base.stride()))
     return Changed(view.base_index)
 
 

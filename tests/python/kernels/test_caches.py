@@ -218,7 +218,7 @@ def test_a_custom_op_changes_the_input_itself(name, dynamic):
 def test_a_custom_op_finds_its_view_in_a_cache_of_any_layout(layout, dynamic):
     def program(cache, at, rows):
         append(cache[1], at, rows)
-        cache[:, :, at + 1] = rows
+        cache[:, :, 4:6] = rows
         append(cache[2:], at, -rows)
         append(cache[0, 1], at, rows[0])
 
