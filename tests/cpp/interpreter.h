@@ -10,6 +10,7 @@
 
 #include "ir/coordinates.h"
 #include "ir/fusion.h"
+#include "ir/view_path.h"
 #include "ops/factories.h"
 #include "random_syms.h"
 
@@ -81,11 +82,25 @@ class Interpreter {
   // The indices are the last inputs.
   Numbers address(const Expr& expr, const Addressing& addressing, const Numbers& point) const {
     auto index = expr.inputs().end() - std::ranges::count(addressing.axes, Addressing::kIndexed);
-    Numbers at = shapeOf(expr.tensorInput());
+    Numbers at = valuesAt(addressedShape(expr), sizes_);
     for (size_t dim = 0; dim < at.size(); ++dim) {
       const int axis = addressing.axes[dim];
       const int64_t value = axis == Addressing::kIndexed ? std::llround(read(*index++, point)) : point[axis];
       at[dim] = value + (addressing.wrap_negative && value < 0 ? at[dim] : 0);
+    }
+    return at;
+  }
+
+  Numbers beforeStep(const ViewStep& step, const Numbers& shape_before, const Numbers& point) const {
+    Numbers at = point;
+    if (const auto* slice = std::get_if<Slice>(&step.op)) {
+      at[slice->axis] = valueAt(slice->start + slice->step * point[slice->axis], sizes_);
+    } else if (const auto* permute = std::get_if<Permute>(&step.op)) {
+      for (size_t dim = 0; dim < point.size(); ++dim) {
+        at[permute->order[dim]] = point[dim];
+      }
+    } else {
+      at = pointsOf(shape_before).at(positionOf(point, valuesAt(step.shape, sizes_)));
     }
     return at;
   }
@@ -134,7 +149,11 @@ class Interpreter {
   Elements scatter(const Expr& expr) const {
     Elements table = values_.at(expr.inputs()[0]);
     for (const Numbers& point : pointsOf(shapeOf(expr.tensorInput(1)))) {
-      const Numbers at = address(expr, expr.as<Scatter>()->addressing, point);
+      Numbers at = address(expr, expr.as<Scatter>()->addressing, point);
+      const std::vector<ViewStep>& view = expr.as<Scatter>()->view;
+      for (size_t i = view.size(); i-- > 0;) {
+        at = beforeStep(view[i], valuesAt(i == 0 ? expr.output()->shape() : view[i - 1].shape, sizes_), at);
+      }
       table[positionOf(at, shapeOf(expr.output()))] = read(expr.inputs()[1], point);
     }
     return table;

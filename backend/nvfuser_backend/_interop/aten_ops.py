@@ -58,7 +58,9 @@ def _in_schema_order(
     for parameter in op._schema.arguments[len(args) :]:
         arguments.append(kwargs.get(parameter.name, parameter.default_value))
     for position, argument in enumerate(arguments):
-        if isinstance(argument, list | tuple) and any(isinstance(item, _C.Val | _C.StridedView) for item in argument):
+        if isinstance(argument, list | tuple) and any(
+            isinstance(item, _C.Val | _C.StridedView) for item in argument
+        ):
             arguments[position] = [to_scalar(fusion, item) for item in argument]
     return arguments
 

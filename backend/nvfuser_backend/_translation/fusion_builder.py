@@ -29,7 +29,13 @@ from .._running.session import SESSION, make_executor
 from .._tracing.decompositions.refusals import eager_refuses
 from .._tracing.half_ops import is_in_half_op
 from .converters.registry import Call, NotGeneratedError, converter_for
-from .mutating_calls import Changed, UnreadableCallError, is_mutating_call, only_places_views, read_mutating_call
+from .mutating_calls import (
+    Changed,
+    UnreadableCallError,
+    is_mutating_call,
+    only_places_views,
+    read_mutating_call,
+)
 
 aten = torch.ops.aten
 _SIZE_QUERIES = (aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default)
@@ -269,7 +275,14 @@ class FusionBuilder:
         results = self._result_for(call.op, traced[: len(traced) - len(call.new_values)])
         # Such ops often keep state of their own, or talk to other ranks, so they stay in order.
         self.has_effects |= add_aten_op(
-            self._fusion, call.op, (), kwargs, results, "it has no generated kernel", impure=True, changes=changes
+            self._fusion,
+            call.op,
+            (),
+            kwargs,
+            results,
+            "it has no generated kernel",
+            impure=True,
+            changes=changes,
         )
         return [*results, *tree_map_only(Changed, lambda changed: changes[changed.base][1], call.new_values)]
 

@@ -17,6 +17,7 @@ from .._interop.source_lines import source_line
 from .._interop.symbols import expression_of
 from .._options import Options
 from .._running.program import FusionStep, Program, PythonStep, Slot
+from .early_updates import update_inputs_before_cuts
 from .fusion_builder import FusionBuilder, NeedsPythonError
 
 
@@ -30,8 +31,9 @@ def _may_have_effects(node: Node) -> bool:
 
 
 class _Translator:
-    def __init__(self, module: GraphModule, device: torch.device, options: Options) -> None:
-        self._module = module
+    def __init__(self, module: GraphModule, device: torch.device, options: Options, ends: set[Node]) -> None:
+        """A fusion closes after each of `ends`."""
+        self._module, self._ends = module, ends
         self._steps: list[FusionStep | PythonStep] = []
         self._initial: list[Any] = []
         self._slots: dict[Node, int] = {}  # The values that are outside the fusion being built.
@@ -53,6 +55,8 @@ class _Translator:
             elif node.op == "call_function":
                 self._add(node)
             self._done.add(node)
+            if node in self._ends:
+                self._close_fusion()
         (results,) = self._module.graph.output_node().args
         assert isinstance(results, list | tuple)
         self._done.remove(self._module.graph.output_node())
@@ -173,4 +177,4 @@ def translate(module: GraphModule, phase: str, device: torch.device, options: Op
     _move_getitems_up(module)
     _trace_replayed_draws(module)
     _name_devices_in_full(module)
-    return _Translator(module, device, options).run(phase)
+    return _Translator(module, device, options, update_inputs_before_cuts(module.graph)).run(phase)

@@ -187,11 +187,25 @@ TEST_F(PassesTest, ASliceAssignmentBecomesAScatter) {
   TensorView* rows = input({2, 2});
   fusion.addUpdate(cache, sliceScatter(cache, rows, 1, 1, 2));
   fusion.addOutput(sliceScatter(cache, rows, 1, 0));
-  const std::unique_ptr<Fusion> isolated = isolateUpdates(fusion);
+  SizeOracle oracle({});
+  const std::unique_ptr<Fusion> isolated = scatterThroughViews(fusion, oracle);
   EXPECT_EQ(occurrences(*isolated, "scatter"), 1);
   EXPECT_EQ(occurrences(*isolated, "pad"), 1);
   const Interpreter values(*isolated, {counting(8), {-1, -2, -3, -4}}, {});
   EXPECT_EQ(values[isolated->updates()[0].value], (Elements{1, -1, 3, -2, 5, -3, 7, -4}));
+}
+
+TEST_F(PassesTest, AWriteThroughViewsBecomesOneScatter) {
+  TensorView* cache = input({2, 2, 3});
+  TensorView* layer = permute(select(cache, 0, 1), {1, 0});
+  TensorView* written = permute(selectScatter(layer, input({2}), 0, 2), {1, 0});
+  fusion.addUpdate(cache, selectScatter(cache, written, 0, 1));
+  SizeOracle oracle({});
+  const std::unique_ptr<Fusion> rewritten = scatterThroughViews(fusion, oracle);
+  EXPECT_EQ(occurrences(*rewritten, "scatter"), 1);
+  EXPECT_EQ(occurrences(*rewritten, "pad"), 0);
+  const Interpreter values(*rewritten, {counting(12), {-1, -2}}, {});
+  EXPECT_EQ(values[rewritten->updates()[0].value], (Elements{1, 2, 3, 4, 5, 6, 7, 8, -1, 10, 11, -2}));
 }
 
 }  // namespace

@@ -89,9 +89,15 @@ WRITES = {
     "flat": (1, lambda cache, at, rows: assign(cache.view(-1, WIDTH), at + 900, rows[0])),
     "pages": (1, lambda cache, at, rows: assign(cache[1].view(-1, 16, WIDTH), (at // 16, at % 16), rows[0])),
     "permuted": (1, lambda cache, at, rows: assign(cache.permute(2, 0, 1, 3), (at, 1), rows.transpose(0, 1))),
-    "as integers": (1, lambda cache, at, rows: assign(cache.view(torch.int32)[1], (ALL, at), rows.view(torch.int32))),
+    "as integers": (
+        1,
+        lambda cache, at, rows: assign(cache.view(torch.int32)[1], (ALL, at), rows.view(torch.int32)),
+    ),
     "another layer's rows": (1, lambda cache, at, rows: assign(cache, (1, ALL, 4), cache[0, :, 4])),
-    "its own rows, shifted": (2, lambda cache, at, rows: assign(cache, (1, ALL, slice(1, 5)), cache[1, :, :4] * 2)),
+    "its own rows, shifted": (
+        2,
+        lambda cache, at, rows: assign(cache, (1, ALL, slice(1, 5)), cache[1, :, :4] * 2),
+    ),
     "add to a slice": (1, add_to_slice),
     "add to rows": (2, add_to_rows),
     "unbind": (2, through_unbind),
@@ -168,7 +174,7 @@ def test_a_narrow_cache_is_written_in_place(dtype):
 
 def test_an_index_is_checked_against_the_view_and_not_the_whole():
     cache, at, rows = arguments(device="cpu")
-    with pytest.raises(Exception, match="out of (range|bounds)"):
+    with pytest.raises(Exception, match=r"out of (range|bounds)"):
         compiled(only(WRITES["one layer"][1]), target="emulator")(cache, at + LENGTH, rows)
 
 
@@ -359,6 +365,54 @@ def test_a_result_that_equals_the_updated_input_has_its_own_memory():
     assert len({x.data_ptr() for x in (cache, *compiled(program)(cache, at, rows))}) == 3
 
 
+def test_a_read_of_old_rows_may_follow_the_making_of_the_new_value():
+    def program(cache, at, rows):
+        new = cache.index_copy(2, at, rows.expand(LAYERS, -1, -1, -1))
+        old = cache[1, :, 3] * rows.sum(1)
+        cache.copy_(new)
+        return old
+
+    check_in_place(program, *arguments())
+
+
+def read_in_python(x):
+    """A higher-order op, as flex_attention is, runs between two fusions."""
+    return torch.cond(x[0, 3, 0] > 0, lambda x: x[:, 3] * 2, lambda x: x[:, 29] - 1, (x,))
+
+
+@sizes
+@pytest.mark.parametrize("writer", WRITERS)
+def test_writes_are_in_place_on_both_sides_of_a_python_step(writer, dynamic):
+    def program(cache, at, rows, other):
+        old = cache[1, :, 3].clone()
+        for _ in range(3):
+            WRITERS[writer](cache, at, rows)
+            other[:, at] = rows
+            rows = rows + (read_in_python(cache[1]) + read_in_python(other) + cache[1, :, 2])[:, None]
+        return rows, old, cache[1]
+
+    cache, at, rows = arguments()
+    aten = ["cond"] + ["append"] * (writer == "custom op")
+    check_in_place(program, cache, at, rows, cache[0].clone(), dynamic=dynamic, aten=aten)
+
+
+@pytest.mark.parametrize("kept", ["old", "new", "returned", "another's update"])
+def test_a_version_that_is_needed_after_a_python_step_is_kept(kept):
+    def program(cache, at, rows, other):
+        first = cache.select_scatter(cache[1].index_copy(1, at, rows), 0, 1)
+        rows = rows + read_in_python(cache[1] if kept == "old" else first[1])[:, None]
+        second = first.select_scatter(first[1].index_copy(1, at, rows), 0, 1)
+        rows = rows + read_in_python(second[1])[:, None]
+        result = {"new": first[1] + rows.sum(), "returned": first[1]}.get(kept, rows)
+        if kept == "another's update":
+            other.copy_(first)
+        cache.copy_(second)
+        return result
+
+    cache, at, rows = arguments()
+    check(program, cache, at, rows, cache.clone(), aten=["cond"])
+
+
 def test_a_returned_view_of_a_cache_costs_no_copy():
     def program(cache, at, rows):
         cache[1, :, at] = rows
@@ -369,17 +423,21 @@ def test_a_returned_view_of_a_cache_costs_no_copy():
     assert compiled(program)(cache, at, rows)[0].data_ptr() == cache[1].data_ptr()
 
 
+@pytest.mark.parametrize("has_python_steps", [False, True])
 @pytest.mark.parametrize("writer", WRITERS)
-def test_what_the_backward_pass_needs_sees_no_later_write(writer):
+def test_what_the_backward_pass_needs_sees_no_later_write(writer, has_python_steps):
     def program(cache, at, rows, weight):
         total = 0
         for step in range(3):
             total = total + cache[1].clone() * weight
             WRITERS[writer](cache, at, rows + step)
+            if has_python_steps:
+                rows = rows + read_in_python(cache[1])[:, None]
         return total
 
     weight = quarters(HEADS, LENGTH, WIDTH).requires_grad_()
-    check(program, *arguments(), weight, aten=["append"] * (writer == "custom op"))
+    aten = ["append"] * (writer == "custom op") + ["cond"] * has_python_steps
+    check(program, *arguments(), weight, aten=aten)
 
 
 def recur(xs, a):

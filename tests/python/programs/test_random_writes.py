@@ -84,4 +84,6 @@ def test_random_writes_match_eager(seed):
     expected = twin(cache)
     wanted = scope["program"](expected, at)
     results = compiled(scope["program"], dynamic=seed % 3 == 2, **TINY)(cache, at)
-    torch.testing.assert_close((results, cache), (wanted, expected), rtol=0, atol=0, msg=lambda m: f"{m}\n{text}")
+    torch.testing.assert_close(
+        (results, cache), (wanted, expected), rtol=0, atol=0, msg=lambda m: f"{m}\n{text}"
+    )

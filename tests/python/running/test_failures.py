@@ -66,6 +66,22 @@ def test_aten_stands_in_with_one_warning_and_the_script_runs_alone(saved, break_
     assert "InternalError: the segment of mul" in done.stderr
 
 
+def test_aten_stands_in_for_writes_through_views(saved, break_compiler):
+    def program(cache, at):
+        old = cache[1, 2] * 0.131
+        cache[1, 1::2] += 0.132
+        cache.permute(2, 0, 1)[1:, 0].index_add_(0, at, cache[1, :2, :4] * 0.133)
+        cache.view(-1, 5)[at - 3] = 0.134
+        return old
+
+    cache, at = randn(2, 4, 5, device="cpu"), torch.tensor([2, 0])
+    expected = cache.clone()
+    break_compiler()
+    with counting() as grown:
+        assert_same((compiled(program, **LENIENT)(cache, at), cache), (program(expected, at), expected))
+    assert grown["compiler_failures"] > 0
+
+
 def test_a_strict_failure_names_a_script_with_the_failing_calls_sizes(saved, break_compiler, monkeypatch):
     def program(x, cache, positions):
         cache[positions] = F.pad(x.t() * 0.103, (0, 1), value=-torch.inf).softmax(-1)
