@@ -429,10 +429,11 @@ def test_what_the_backward_pass_needs_sees_no_later_write(writer, has_python_ste
     def program(cache, at, rows, weight):
         total = 0
         for step in range(3):
+            if has_python_steps:
+                WRITERS[writer](cache, at, -rows)
+                rows = rows + read_in_python(cache[1])[:, None]
             total = total + cache[1].clone() * weight
             WRITERS[writer](cache, at, rows + step)
-            if has_python_steps:
-                rows = rows + read_in_python(cache[1])[:, None]
         return total
 
     weight = quarters(HEADS, LENGTH, WIDTH).requires_grad_()

@@ -83,7 +83,13 @@ def test_random_writes_match_eager(seed):
     exec(text, scope)
     expected = twin(cache)
     wanted = scope["program"](expected, at)
-    results = compiled(scope["program"], dynamic=seed % 3 == 2, **TINY)(cache, at)
+    dynamic = seed % 3 == 2
+    try:
+        results = compiled(scope["program"], dynamic, **TINY)(cache, at)
+    except torch._dynamo.exc.BackendCompilerFailed:
+        with pytest.raises(torch._dynamo.exc.BackendCompilerFailed):
+            torch.compile(scope["program"], backend="aot_eager", dynamic=dynamic)(cache, at)
+        pytest.skip("PyTorch cannot trace it")
     torch.testing.assert_close(
         (results, cache), (wanted, expected), rtol=0, atol=0, msg=lambda m: f"{m}\n{text}"
     )
