@@ -71,6 +71,12 @@ const DispatcherCall::Argument* DispatcherCall::argument(std::string_view parame
   return position ? &arguments_[*position] : nullptr;
 }
 
+std::optional<double> DispatcherCall::number(std::string_view parameter) const {
+  const auto* constant = std::get_if<c10::IValue>(argument(parameter));
+  const bool is_real = constant != nullptr && constant->isScalar() && !constant->isComplexDouble();
+  return is_real ? std::optional(constant->toScalar().toDouble()) : std::nullopt;
+}
+
 c10::SmallVector<at::Tensor, 4> DispatcherCall::run(c10::ArrayRef<c10::IValue> inputs,
                                                     std::optional<at::Device> device) const {
   const std::vector<c10::Argument>& parameters = op_.schema().arguments();

@@ -30,6 +30,7 @@ struct DispatcherCall final : AtenCall {
   }
 
   bool hasTag(at::Tag tag) const { return op_.hasTag(tag); }
+  std::optional<double> number(std::string_view parameter) const override;
   // Null if the op has no parameter of that name.
   const Argument* argument(std::string_view parameter) const;
 

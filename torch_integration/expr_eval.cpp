@@ -160,6 +160,25 @@ class Evaluator {
     return {wanted(values), wanted(places)};
   }
 
+  Tensors operator()(const MatrixProduct&) const {
+    const bool adds = inputs_.size() > 2;
+    if (shape_[0] > 1) {
+      return {adds ? at::baddbmm(tensor(2), tensor(0), tensor(1)) : at::bmm(tensor(0), tensor(1))};
+    }
+    if (!adds) {
+      return {at::mm(tensor(0)[0], tensor(1)[0]).unsqueeze(0)};
+    }
+    // cuBLAS adds a vector as it stores, where a matrix is copied first.
+    const bool same_rows = shape_[1] == 1 || tensor(2).stride(1) == 0;
+    return {at::addmm(same_rows ? tensor(2)[0][0] : tensor(2)[0], tensor(0)[0], tensor(1)[0]).unsqueeze(0)};
+  }
+
+  Tensors operator()(const Attention& attention) const {
+    const std::optional<at::Tensor> bias = inputs_.size() > 3 ? std::optional(tensor(3)) : std::nullopt;
+    return {at::scaled_dot_product_attention(tensor(0), tensor(1), tensor(2), bias, 0, false, attention.scale,
+                                             tensor(0).size(1) != tensor(1).size(1))};
+  }
+
   Tensors operator()(const Reduce& reduce) const {
     // As one last axis, which also covers a reduction over none.
     at::DimVector order;

@@ -47,7 +47,8 @@ std::string nameOf(const Step& step) {
 }  // namespace
 
 LaunchShape launchShape(const Kernel& kernel, const SizeBindings& sizes) {
-  return {kernel.blocks.evaluate(sizes), kernel.threads, kernel.shared_bytes, kernel.blocks_per_cluster};
+  return {kernel.blocks.evaluate(sizes), kernel.threads, kernel.shared_bytes, kernel.blocks_per_cluster,
+          kernel.starts_early};
 }
 
 // The state of one call.
@@ -106,6 +107,20 @@ class LaunchPlan::Run {
     } else {
       evaluate(sized);
     }
+    if (options_.target == Target::Emulator) {
+      noteWrites(*sized.step);
+    }
+  }
+
+  // So that the emulator can refuse to read them before a kernel's wait.
+  void noteWrites(const Step& step) {
+    for (const TensorView* output : step.segment.region.outputs) {
+      const bool views_an_input =
+          step.kind == Step::Kind::Call && output->storageOwner()->definition() == nullptr;
+      if (const at::Tensor& result = slot(output).toTensor(); result.has_storage() && !views_an_input) {
+        written_.push_back(result.storage().data());
+      }
+    }
   }
 
   at::Tensor allocateFresh(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType type) const {
@@ -150,7 +165,8 @@ class LaunchPlan::Run {
         const void* address = written ? tensor.mutable_data_ptr() : tensor.const_data_ptr();
         word = reinterpret_cast<uintptr_t>(address);
         if (options_.target == Target::Emulator) {
-          buffers.push_back({address, spanInBytes(tensor), written});
+          buffers.push_back({address, spanInBytes(tensor), written,
+                             !written && std::ranges::count(written_, tensor.storage().data()) == 0});
         }
       } else if (argument.value != nullptr) {
         const c10::IValue& value = slot(argument.value);
@@ -237,7 +253,8 @@ class LaunchPlan::Run {
     for (size_t i = 0; i < results.size(); ++i) {
       const TensorView* output = region.outputs[i];
       // Other results may be views of their operands.
-      const bool fits = output->definition()->is<Scan, Sort>() && sized.outputs[i].hasStridesOf(results[i]);
+      const bool fits =
+          output->definition()->is<Scan, Sort, MatrixProduct>() && sized.outputs[i].hasStridesOf(results[i]);
       if (!output->alias && (fits || output->dtype() == DataType::Opaque || output->declared.on_host)) {
         slot(output) = results[i];
       } else {
@@ -252,6 +269,7 @@ class LaunchPlan::Run {
   const OnMismatch& on_mismatch_;
   bool capturing_;
   std::vector<c10::IValue> values_;
+  std::vector<const void*> written_;
   void* stream_ = nullptr;
   RandomState random_;
   int64_t launches_ = 0;
@@ -260,6 +278,7 @@ class LaunchPlan::Run {
 LaunchPlan::LaunchPlan(std::shared_ptr<const Runtime> runtime, SizeBindings sizes)
     : runtime_(std::move(runtime)), sizes_(std::move(sizes)) {
   steps_.reserve(runtime_->steps().size());
+  bool follows_a_launch = false;
   for (const Step& step : runtime_->steps()) {
     if (!step.needed) {
       continue;
@@ -271,6 +290,8 @@ LaunchPlan::LaunchPlan(std::shared_ptr<const Runtime> runtime, SizeBindings size
     }
     for (const Kernel& kernel : step.lowered.kernels) {
       sized.launches.push_back(prepare(kernel, step.backwards));
+      // Whatever made the inputs has then ended before any kernel starts, and weights may be read at once.
+      sized.launches.back().shape.starts_early &= std::exchange(follows_a_launch, true);
     }
     sized.workspace_bytes = step.lowered.workspace_bytes.evaluate(sizes_);
   }

@@ -50,7 +50,7 @@ bool isRecordable(const Step& step) {
   const Expr& expr = *step.segment.region.exprs.front();
   if (step.kind != Step::Kind::Call) {
     return step.kind != Step::Kind::Evaluate || expr.output()->isEmpty() ||
-           (expr.is<Scan, Sort>() && !step.segment.plan);
+           (expr.is<Scan, Sort, MatrixProduct>() && !step.segment.plan);
   }
   const auto& call = static_cast<const DispatcherCall&>(*expr.as<AtenOp>()->call);
   return call.isBuiltIn() && !mayDraw(call) &&

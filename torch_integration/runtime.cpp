@@ -33,13 +33,25 @@ std::unique_ptr<Fusion> castingAsInstalled(std::unique_ptr<Fusion> fusion) {
   return fusion;
 }
 
+// A smaller product is over in the time of a launch, and not worth compiling a kernel for. A larger one would
+// take the emulator minutes.
+std::optional<Range> productsToRaise(const ExecutorOptions& options) {
+  const std::optional<bool> wanted = options.scheduler.generate_products;
+  if (options.target == Target::Aten || wanted == false) {
+    return std::nullopt;
+  }
+  const int64_t most = options.target == Target::Emulator ? 1 << 20 : Range::kInfinity;
+  return wanted ? Range() : Range{1 << 16, most};
+}
+
 }  // namespace
 
 Runtime::Runtime(const Fusion& fusion, const InputBinder& binder, const SizeBindings& sizes,
                  const AtenLayoutPredictor& layouts, const ExecutorOptions& options, Session& session)
     : options_(options) {
   SizeOracle oracle(sizes);
-  const std::unique_ptr<Fusion> simplified = castingAsInstalled(simplify(fusion, oracle));
+  const std::unique_ptr<Fusion> simplified =
+      castingAsInstalled(simplify(fusion, oracle, productsToRaise(options)));
   const auto plan_layouts = [&] {
     steps_.clear();
     views_.clear();

@@ -22,6 +22,7 @@ class Options:
     target: str = field(metadata={"valid": ("auto", "cuda", "emulator", "aten")})
     cuda_graphs: str | bool = field(metadata={"valid": ("auto", True, False)})
     fuse_resize_with_index: bool = field(metadata={"valid": (True, False)})
+    generate_products: str | bool = field(metadata={"valid": ("auto", True, False)})
     fallback_random: bool = field(metadata={"valid": (False, True)})
     strict: bool = field(metadata={"valid": (False, True)})
     # For tests: the emulator describes a GPU so small that small tensors reach every schedule.

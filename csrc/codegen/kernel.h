@@ -39,6 +39,8 @@ struct Kernel {
   int64_t blocks_per_cluster = 1;
   // Its blocks go through memory in the order of their numbers, rather than all side by side.
   bool reversible = false;
+  bool starts_early = false;      // While the kernel before it runs.
+  bool waits_for_itself = false;  // Its body waits for that one, having something to do first.
 };
 
 struct LoweredKernels {

@@ -18,6 +18,14 @@ Kernel assemble(Kernel kernel, KernelContext& context, int64_t blocks_per_multip
 
 void declareOutputs(const Plan& plan, KernelContext& context);
 
+// Code that counts its own blocks from 0.
+struct BlockRange {
+  Sym blocks;
+  Statement body;
+};
+// Each takes the next range of the kernel's blocks.
+BlockRange inTurn(std::vector<BlockRange> ranges, KernelContext& context);
+
 // A pointer into shared memory.
 std::string sharedAt(const std::string& type, int64_t offset);
 

@@ -45,6 +45,23 @@ void declareOutputs(const Plan& plan, KernelContext& context) {
   }
 }
 
+BlockRange inTurn(std::vector<BlockRange> ranges, KernelContext& context) {
+  BlockRange all;
+  for (auto& [blocks, body] : ranges) {
+    all.blocks += blocks;
+    if (&body == &ranges.back().body) {
+      all.body.body.push_back(std::move(body));
+      continue;
+    }
+    const std::string count = blocks.isConstant() ? blocks.toString() : context.signature.size(blocks);
+    all.body.body.push_back({.kind = Statement::Kind::If,
+                             .text = "block < " + count,
+                             .body = {std::move(body), {Statement::Kind::Line, "return;"}}});
+    all.body.body.push_back({Statement::Kind::Line, concat("block -= ", count, ";")});
+  }
+  return all;
+}
+
 std::string sharedAt(const std::string& type, int64_t offset) {
   return concat("reinterpret_cast<", type, "*>(sharedMemory() + ", offset, ")");
 }
@@ -58,10 +75,15 @@ Kernel assemble(Kernel kernel, KernelContext& context, int64_t blocks_per_multip
   }
   kernel.text +=
       concat("NVF_KERNEL(", kernel.threads, ", ", blocks_per_multiprocessor, ") ", kernel.name, "(\n    ",
-             join(context.signature.declarations(index_type), ",\n    "), ") {\n  using Index = ", index_type,
+             join(context.signature.declarations(index_type, !context.starts_early), ",\n    "),
+             ") {\n  using Index = ", index_type,
              ";\n  const Index thread = threadIndex();\n  Index block = blockNumber(", first_block, ");\n");
   for (const std::string& complaint : context.signature.complaints()) {
     kernel.text += concat("  Assertion ", context.signature.assertion(complaint), "{\"", complaint, "\"};\n");
+  }
+  kernel.starts_early = context.starts_early;
+  if (kernel.starts_early && !kernel.waits_for_itself) {
+    kernel.text += "  followEarlierKernels();\n";
   }
   printCuda(body, 2, kernel.text);
   kernel.text += "}\n";
@@ -72,7 +94,7 @@ Kernel assemble(Kernel kernel, KernelContext& context, int64_t blocks_per_multip
 LoweredKernels lower(const Region& region, const KernelPlan& plan, SizeOracle& oracle) {
   const std::string name = kernelName(region, summaryOf(plan));
   const auto lower_with = [&](bool wide) {
-    KernelContext context{oracle, wide};
+    KernelContext context{oracle, wide, summaryOf(plan).starts_early};
     if (region.outputs.front()->fusion().retypesHalves()) {
       context.signature.include("halves/keep_nan_bits.cuh");
     }

@@ -140,7 +140,9 @@ class Expr {
   // Whether strides alone can express it, given the right layout.
   bool isView() const { return is<Permute, Reshape, Expand, Slice, Bitcast>(); }
   // Whether each result needs many of the input's elements, so that it is never worth computing twice.
-  bool isCollective() const { return is<Reduce, Scan, WindowReduce, Sort, RunSum>(); }
+  bool isCollective() const {
+    return is<Reduce, Scan, WindowReduce, Sort, RunSum, MatrixProduct, Attention>();
+  }
 
   const std::vector<Val*>& inputs() const { return inputs_; }
   const std::vector<TensorView*>& outputs() const { return outputs_; }

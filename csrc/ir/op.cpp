@@ -34,6 +34,8 @@ std::string opName(const Op& op) {
           },
           [](const RunSum&) -> Name { return "run_sum"; },
           [](const Sort&) -> Name { return "sort"; },
+          [](const MatrixProduct&) -> Name { return "matmul"; },
+          [](const Attention&) -> Name { return "attention"; },
           [](const Reduce& reduce) -> Name { return reductionName(reduce.kind); },
           [](const Scan& scan) -> Name { return scan.kind == Reduce::Kind::Sum ? "cumsum" : "cumprod"; },
           [](const Nest&) -> Name { return "nest"; },

@@ -137,6 +137,16 @@ struct Sort {
   Sym first;
 };
 
+// Inputs: [batches, rows, depth], [batches, depth, columns], and perhaps an addend of the output's shape.
+// Sums in float32, and rounds once.
+struct MatrixProduct {};
+
+// Inputs: queries [batches, heads, queries, depth], keys, values, and perhaps a bias of the scores' shape.
+// Neighbouring heads may share their keys and values. A query whose bias is -inf for every key gets zeros.
+struct Attention {
+  double scale;
+};
+
 // Running totals along an axis.
 struct Scan {
   Reduce::Kind kind;  // Sum or Product.
@@ -172,6 +182,9 @@ struct WindowReduce {
 struct AtenCall {
   virtual ~AtenCall() = default;
 
+  // The value of a parameter, if it is a constant number.
+  virtual std::optional<double> number(std::string_view /*parameter*/) const { return std::nullopt; }
+
   std::string name;
   std::string reason;  // Why it is not generated.
   // Never removed, and kept in order with others like it.
@@ -190,9 +203,9 @@ struct AtenOp {
   std::shared_ptr<const AtenCall> call;
 };
 
-using Op =
-    std::variant<Pointwise, Cast, Bitcast, Iota, Random, Permute, Reshape, Expand, Slice, Overlay, Flip,
-                 Gather, Scatter, RunSum, Sort, Reduce, Scan, Nest, Unnest, Search, WindowReduce, AtenOp>;
+using Op = std::variant<Pointwise, Cast, Bitcast, Iota, Random, Permute, Reshape, Expand, Slice, Overlay,
+                        Flip, Gather, Scatter, RunSum, Sort, MatrixProduct, Attention, Reduce, Scan, Nest,
+                        Unnest, Search, WindowReduce, AtenOp>;
 
 std::string opName(const Op& op);
 // As in PyTorch, where it has one.

@@ -38,10 +38,12 @@ struct CudaDriver {
     NonPortableClusters = 14,
   };
 
-  // A CUlaunchAttribute whose 64-byte union holds the cluster's dimensions.
-  struct ClusterAttribute {
-    int id = 4;
-    alignas(8) std::array<unsigned, 16> dimensions{};
+  // A CUlaunchAttribute, with its 64-byte union.
+  struct LaunchAttribute {
+    enum class Kind { ClusterDimensions = 4, ProgrammaticStreamSerialization = 6 };
+
+    Kind kind;
+    alignas(8) std::array<unsigned, 16> value{};
   };
 
   struct LaunchConfig {
@@ -49,7 +51,7 @@ struct CudaDriver {
     std::array<unsigned, 3> block;
     unsigned shared_bytes;
     void* stream;
-    const ClusterAttribute* attributes;
+    const LaunchAttribute* attributes;
     unsigned attribute_count;
   };
 

@@ -37,19 +37,27 @@ class ContextScope {
   CudaDriver::Context displaced_ = nullptr;
 };
 
-struct ClusterLaunch {
-  ClusterLaunch(const LaunchShape& shape, void* stream)
-      : cluster{.dimensions = {static_cast<unsigned>(shape.blocks_per_cluster), 1, 1}},
-        config{.grid = {static_cast<unsigned>(shape.blocks), 1, 1},
+struct Launch {
+  Launch(const LaunchShape& shape, void* stream)
+      : config{.grid = {static_cast<unsigned>(shape.blocks), 1, 1},
                .block = {static_cast<unsigned>(shape.threads), 1, 1},
                .shared_bytes = static_cast<unsigned>(shape.shared_bytes),
                .stream = stream,
-               .attributes = &cluster,
-               .attribute_count = 1} {}
-  ClusterLaunch(const ClusterLaunch&) = delete;
-  ClusterLaunch& operator=(const ClusterLaunch&) = delete;
+               .attributes = attributes.data(),
+               .attribute_count = 0} {
+    using Kind = CudaDriver::LaunchAttribute::Kind;
+    if (shape.blocks_per_cluster > 1) {
+      attributes.at(config.attribute_count++) = {Kind::ClusterDimensions,
+                                                 {static_cast<unsigned>(shape.blocks_per_cluster), 1, 1}};
+    }
+    if (shape.starts_early) {
+      attributes.at(config.attribute_count++) = {Kind::ProgrammaticStreamSerialization, {1}};
+    }
+  }
+  Launch(const Launch&) = delete;
+  Launch& operator=(const Launch&) = delete;
 
-  CudaDriver::ClusterAttribute cluster;
+  std::array<CudaDriver::LaunchAttribute, 2> attributes{};
   CudaDriver::LaunchConfig config;
 };
 
@@ -104,7 +112,7 @@ void CudaKernel::raiseLimitsFor(const LaunchShape& shape) const {
 bool CudaKernel::fitsCluster(const LaunchShape& shape) const {
   const ContextScope scope(driver_, context_);
   raiseLimitsFor(shape);
-  const ClusterLaunch launch(shape, nullptr);
+  const Launch launch(shape, nullptr);
   int clusters = 0;
   return driver_.count_active_clusters(&clusters, function_, &launch.config) == 0 && clusters > 0;
 }
@@ -114,13 +122,12 @@ void CudaKernel::launch(const LaunchShape& shape, void** arguments, std::span<co
   NVF_ASSERT(shape.blocks <= std::numeric_limits<int>::max(), name_, " has too many blocks: ", shape.blocks);
   const ContextScope scope(driver_, context_);
   raiseLimitsFor(shape);
-  const ClusterLaunch launch(shape, stream);
+  const Launch launch(shape, stream);
   const CudaDriver::LaunchConfig& config = launch.config;
   const CudaDriver::Result result =
-      shape.blocks_per_cluster == 1
-          ? driver_.launch_kernel(function_, config.grid[0], 1, 1, config.block[0], 1, 1, config.shared_bytes,
-                                  stream, arguments, nullptr)
-          : driver_.launch_kernel_ex(&config, function_, arguments, nullptr);
+      config.attribute_count == 0 ? driver_.launch_kernel(function_, config.grid[0], 1, 1, config.block[0], 1,
+                                                          1, config.shared_bytes, stream, arguments, nullptr)
+                                  : driver_.launch_kernel_ex(&config, function_, arguments, nullptr);
   NVF_ASSERT(result == 0, "the CUDA driver cannot launch ", name_, " with ", shape.blocks, " blocks of ",
              shape.threads, " threads, ", shape.shared_bytes, " shared bytes and clusters of ",
              shape.blocks_per_cluster, ": ", driver_.describe(result));

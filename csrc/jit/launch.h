@@ -20,6 +20,8 @@ struct LaunchShape {
   int64_t threads = 1;
   int64_t shared_bytes = 0;
   int64_t blocks_per_cluster = 1;
+  // It may start while the kernel before it runs, and so calls followEarlierKernels.
+  bool starts_early = false;
 };
 
 // Memory that a launch may touch. Only the emulator looks.
@@ -27,6 +29,7 @@ struct BufferExtent {
   const void* begin = nullptr;
   size_t bytes = 0;
   bool writable = false;
+  bool settled = false;  // No kernel that may still be running writes it.
 };
 
 struct KernelResources {

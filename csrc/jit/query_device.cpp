@@ -60,6 +60,9 @@ DeviceProperties queryDevice(const CudaDriver& driver, int index) {
     properties.blocks_per_cluster = 1;  // Every schedule can do without.
   }
 
+  // Graphs keep such launches from CUDA 12.3 on.
+  properties.overlaps_kernels = properties.architecture >= 90 && driver.version >= 12030;
+
   // Two transfers a clock, of which a good kernel gets nine tenths. Integrated GPUs may report no clock.
   const double peak = ask(Attribute::MemoryKilohertz) / 1e3 * ask(Attribute::MemoryBusBits) / 8 * 2;
   if (peak > 0) {

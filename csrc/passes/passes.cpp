@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/input_binder.h"
 #include "ir/rewriter.h"
 #include "passes/matching.h"
 
@@ -30,10 +31,13 @@ std::unique_ptr<Fusion> concretize(const Fusion& fusion, SizeOracle& oracle) {
   return rewriter.finish();
 }
 
-std::unique_ptr<Fusion> simplify(const Fusion& fusion, SizeOracle& oracle) {
+std::unique_ptr<Fusion> simplify(const Fusion& fusion, SizeOracle& oracle, std::optional<Range> products) {
   std::unique_ptr<Fusion> result = concretize(fusion, oracle);
   // Each pass copies the whole fusion, so it runs only if there is an op of its kind.
   const auto has = [&](const auto& is_of_kind) { return std::ranges::any_of(result->exprs(), is_of_kind); };
+  if (products && has(isProductCall)) {
+    result = concretize(*raiseProducts(*result, oracle, *products), oracle);
+  }
   if (has(&Expr::is<Reduce>)) {
     result = fuseSoftmaxSums(*result);
   }

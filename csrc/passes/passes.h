@@ -30,6 +30,10 @@ std::unique_ptr<Fusion> scatterToRunSum(const Fusion& fusion, SizeOracle& oracle
 // The best k of a long row lie in the k groups with the best extremes, so only those are sorted.
 std::unique_ptr<Fusion> selectByGroups(const Fusion& fusion, SizeOracle& oracle);
 
+// Calls of mm and its relatives with few rows or few columns become IR, which a kernel may compute. The size
+// of their larger operand must be among `elements`.
+std::unique_ptr<Fusion> raiseProducts(const Fusion& fusion, SizeOracle& oracle, Range elements);
+
 // Casts to `dtype` give ±`largest` for all that lies beyond, as some versions of PyTorch do.
 std::unique_ptr<Fusion> saturateCasts(const Fusion& fusion, DataType dtype, double largest);
 // Or they take all that is nearer to zero than `least` as zero.
@@ -50,7 +54,8 @@ std::unique_ptr<Fusion> scatterThroughViews(const Fusion& fusion, SizeOracle& or
 // write to the input, and the segmenter may move or drop it.
 std::unique_ptr<Fusion> isolateUpdates(const Fusion& fusion);
 
-// All of the above, but for those on casts.
-std::unique_ptr<Fusion> simplify(const Fusion& fusion, SizeOracle& oracle);
+// All of the above, but for those on casts. Products are raised only if `products` is given.
+std::unique_ptr<Fusion> simplify(const Fusion& fusion, SizeOracle& oracle,
+                                 std::optional<Range> products = std::nullopt);
 
 }  // namespace nvf

@@ -14,6 +14,7 @@ struct DeviceProperties {
   int64_t shared_bytes_per_block = 232448;
   int64_t blocks_per_cluster = 16;  // 1 where there are no clusters.
   double bytes_per_microsecond = 3.0e6;
+  bool overlaps_kernels = true;  // It has programmatic dependent launch, in graphs too.
 
   // So small that tensors of a few thousand elements reach every schedule.
   static DeviceProperties tiny() {

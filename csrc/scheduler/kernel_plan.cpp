@@ -25,6 +25,13 @@ void checkRegion(const Region& region, const SchedulerOptions& options, const Si
   }
 }
 
+// At any size that it serves. For a longer kernel the gap before it hardly counts.
+bool isShort(const Plan& plan) {
+  constexpr double kMostMicroseconds = 3 * kLaunchMicroseconds;
+  return plan.microseconds < kMostMicroseconds &&
+         std::ranges::all_of(plan.spaces, [](const auto& space) { return space.points().isConstant(); });
+}
+
 // The answer of the first kind that has one. `ask` is a template over the kind.
 template <typename Ask, typename... Kinds>
 auto askInOrder(const Ask& ask, std::type_identity<std::variant<Kinds...>> /*kinds*/) {
@@ -43,6 +50,8 @@ std::variant<KernelPlan, Refusal> planKernel(const Region& region, const Schedul
     }
     for (Kind& candidate : Kind::candidates(region, options.device, oracle)) {
       if (candidate.shared_bytes <= options.device.shared_bytes_per_block) {
+        candidate.starts_early = options.device.overlaps_kernels && options.device.architecture >= 90 &&
+                                 (candidate.starts_early || isShort(candidate));
         return std::move(candidate);
       }
     }

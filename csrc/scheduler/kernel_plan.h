@@ -3,6 +3,8 @@
 
 #include <variant>
 
+#include "scheduler/attention/attention_plan.h"
+#include "scheduler/product/skinny_plan.h"
 #include "scheduler/rows/rows_plan.h"
 #include "scheduler/run_sum/run_sum_plan.h"
 #include "scheduler/scan/scan_plan.h"
@@ -14,7 +16,7 @@ template <KernelKind... Kinds>
 using OneOf = std::variant<Kinds...>;
 
 // The kinds of kernel. The first that matches a region plans it.
-using KernelPlan = OneOf<RunSumPlan, SortPlan, ScanPlan, RowsPlan>;
+using KernelPlan = OneOf<AttentionPlan, SkinnyPlan, RunSumPlan, SortPlan, ScanPlan, RowsPlan>;
 
 inline const Plan& summaryOf(const KernelPlan& plan) {
   return *std::visit([](const Plan& common) { return &common; }, plan);
@@ -23,6 +25,7 @@ inline const Plan& summaryOf(const KernelPlan& plan) {
 struct SchedulerOptions {
   DeviceProperties device;
   bool fuse_resize_with_index = true;
+  std::optional<bool> generate_products;  // None: where that is faster.
 };
 
 // The first candidate that fits the device.

@@ -15,6 +15,8 @@ struct Plan {
   std::vector<ElementGraph> spaces;
   double microseconds = 0;   // With its launches.
   int64_t shared_bytes = 0;  // Exact, for 32-bit indices.
+  // Its launch overlaps the kernel before it. The compiler then may not move loads as freely.
+  bool starts_early = false;
 
   // What ATen would take for an op of this kind with its operands in memory, where that may be the faster
   // way.

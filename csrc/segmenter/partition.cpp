@@ -86,6 +86,9 @@ void Partition::splitUntilSchedulable(std::vector<TensorView*> pending) {
 
 // A kernel computes its operands as it goes. For the library, another kernel must store them.
 bool Partition::libraryIsFaster(const Expr& expr, std::optional<double> generated) {
+  if (generated && expr.is<MatrixProduct>() && options_.generate_products == true) {
+    return false;
+  }
   std::optional<double> library = libraryMicroseconds(expr, options_.device, oracle_);
   for (TensorView* operand : library ? expr.tensorInputs() : std::vector<TensorView*>()) {
     if (!roots_.isRead(operand)) {

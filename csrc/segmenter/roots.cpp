@@ -66,6 +66,14 @@ Roots::Roots(const Fusion& fusion, const SizeOracle& oracle)
         pin(table);
       }
     }
+    // Every block computes it again. Merging decides whether that pays.
+    if (expr->is<MatrixProduct>()) {
+      TensorView* left = expr->tensorInput();
+      while (left->definition() != nullptr && left->definition()->isView()) {
+        left = left->definition()->tensorInput();
+      }
+      add(left);
+    }
     if (expr->is<AtenOp, Scatter>()) {
       std::ranges::for_each(expr->outputs(), [&](TensorView* output) { pin(output); });
     }

@@ -7,6 +7,7 @@
 #include "ops/broadcast.h"
 #include "ops/factories.h"
 #include "ops/indexing.h"
+#include "ops/products.h"
 #include "ops/ragged.h"
 #include "ops/reductions.h"
 #include "ops/runs.h"
@@ -89,6 +90,8 @@ void bindOps(pybind11::module_& module) {
   def("topk", &topk);
   def("kth_value", &kthValue);
   def("median", &median);
+
+  def("attention", &attention);
 
   def("as_nested", &asNested);
   def("as_nested_by_offsets", &asNestedByOffsets);

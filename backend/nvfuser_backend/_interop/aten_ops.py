@@ -7,6 +7,7 @@ import torch
 from torch._ops import OpOverload
 
 from .._extension import _C
+from .own_ops import NAMESPACE
 
 aten = torch.ops.aten
 
@@ -25,7 +26,7 @@ def may_see_storage(graph: torch.fx.Graph) -> bool:
 
 def is_extension_op(op: object) -> bool:
     """Whether it is a dispatcher op from outside ATen: a custom op or a collective."""
-    return isinstance(op, OpOverload) and op.namespace not in ("aten", "prims")
+    return isinstance(op, OpOverload) and op.namespace not in ("aten", "prims", NAMESPACE)
 
 
 def is_on_lists(op: OpOverload) -> bool:

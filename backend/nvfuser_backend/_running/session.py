@@ -37,4 +37,5 @@ def make_executor(
         fuse_resize_with_index=options.fuse_resize_with_index,
         tiny_device=options._tiny_device,
         cuda_graphs=options.cuda_graphs if isinstance(options.cuda_graphs, bool) else None,
+        generate_products=options.generate_products if isinstance(options.generate_products, bool) else None,
     )

@@ -81,7 +81,7 @@ def trace(
     for part in parts:
         replace_bincounts(part)
     if generates:
-        simplify_attention(module, options.fallback_random)
+        simplify_attention(module, options.fallback_random, options.generate_products is not False)
         for part in parts:
             replace_interpolations(part)
             replace_complex_products(part)

@@ -54,7 +54,27 @@ bool needsRounding(const Node& node, const ElementGraph& graph) {
   return isHalf(node.dtype) && node.kind == Kind::Pointwise && !node.expr->as<Pointwise>()->op->exact;
 }
 
+// Null unless the op on packed pairs gives the same bits. A number keeps float32's precision in eager.
+const char* pairedOperator(const Node& node, const ElementGraph& graph) {
+  const auto fits = [&](NodeId id) {
+    const Node& operand = graph.nodes[id];
+    const Node& source = operand.kind == Kind::Cast ? graph.nodes[operand.operands[0]] : operand;
+    const Scalar* number = source.kind == Kind::Host ? source.source->asScalar() : nullptr;
+    const double value = number != nullptr ? number->constant().value_or(NAN) : NAN;
+    return operand.dtype == node.dtype || (std::abs(value) <= 256 && value == std::round(value));
+  };
+  if (node.kind != Kind::Pointwise || !isHalf(node.dtype) || !std::ranges::all_of(node.operands, fits)) {
+    return nullptr;
+  }
+  const std::string_view name = node.expr->as<Pointwise>()->op->name;
+  return name == "add" ? " + " : name == "sub" ? " - " : name == "mul" ? " * " : nullptr;
+}
+
 }  // namespace
+
+std::string floatLiteral(double value) {
+  return literal(static_cast<float>(value));
+}
 
 const char* reducerName(Reduce::Kind kind) {
   static constexpr std::array kNames{"Sum",    "Product", "Max",     "Min",
@@ -200,8 +220,9 @@ Value ElementEmitter::loadVector(NodeId load, const LaneAccess& access) {
   const Value offset = indexer_.print(access.offset);
   const std::optional<Sym> room = roomBeforeEnd(*node.source->asTensor(), access, indexer_.lanes());
   const bool partial = access.live_lanes || room;
-  std::string call = concat(partial ? "loadLanes<" : "loadVector<", indexer_.lanes(), ", ", access.alignment,
-                            ">(", buffer, " + (", offset.text, ")");
+  std::string call = concat(partial ? concat("loadLanes<", indexer_.lanes(), ", ", access.alignment, ">(")
+                                    : loading(node, indexer_.lanes(), access.alignment),
+                            buffer, " + (", offset.text, ")");
   int depth = offset.depth;
   if (partial) {
     const auto [first, end] = access.live_lanes.value_or(std::pair<Sym, Sym>(0, indexer_.lanes()));
@@ -215,11 +236,64 @@ Value ElementEmitter::loadVector(NodeId load, const LaneAccess& access) {
   return {concat(call, lastArgument(valid), ")"), valid.depth};
 }
 
+// The function that reads so many consecutive lanes, up to its opening bracket.
+std::string ElementEmitter::loading(const Node& node, int64_t lanes, int64_t alignment) const {
+  const bool streams = streamed_ != 0 && (node.axes & streamed_) == streamed_ && alignment == kVectorBytes &&
+                       lanes * sizeOf(node.dtype) >= kVectorBytes;
+  return streams ? concat("streamVector<", lanes, ">(") : concat("loadVector<", lanes, ", ", alignment, ">(");
+}
+
+std::string ElementEmitter::packed(NodeId id) {
+  const Node& node = graph_.nodes[id];
+  const std::string key = concat("packed ", id);
+  if (const Value* known = code_.recall(key)) {
+    return known->text;
+  }
+  if (node.kind == Kind::Load) {
+    const LaneAccess access = analyze(id);
+    if (access.kind != LaneAccess::Kind::Uniform || indexer_.lanes() == 1) {
+      return loadVector(id, access).text;
+    }
+  }
+  const char* symbol = indexer_.lanes() > 1 ? pairedOperator(node, graph_) : nullptr;
+  if (symbol == nullptr) {
+    return packedLanes(id, node.dtype);
+  }
+  signature_.include("halves/pairs.cuh");
+  const auto operand = [&](NodeId each) {
+    return graph_.nodes[each].dtype == node.dtype ? packed(each) : packedLanes(each, node.dtype);
+  };
+  const std::string first = operand(node.operands[0]);
+  const Value result =
+      code_.define("auto", "v", {concat(first, symbol, operand(node.operands[1])), code_.depth()});
+  code_.remember(key, result, result.depth);
+  return result.text;
+}
+
+std::string ElementEmitter::packedLanes(NodeId id, DataType dtype) {
+  const std::string values = code_.freshName("values");
+  code_.line(concat("float ", values, "[", indexer_.lanes(), "];"));
+  indexer_.openLaneLoop();
+  code_.line(concat(values, indexer_.laneSubscript(), " = ", unrounded(id).text, ";"));
+  code_.close();
+  return concat("pack<", cudaName(dtype), ", ", indexer_.lanes(), ">(", values, ")");
+}
+
 Value ElementEmitter::load(NodeId id) {
   const Node& node = graph_.nodes[id];
   const LaneAccess access = analyze(id);
   if (access.kind == LaneAccess::Kind::Consecutive) {
     return named(node, {code_.define("auto", "v", loadVector(id, access)).text + "[lane]", Value::kPerLane});
+  }
+  if (const std::optional<SharedRun> run = indexer_.sharedRun(*node.source->asTensor(), access)) {
+    const Value start = indexer_.print(run->offset);
+    const Value live = indexer_.printValidity({}, start.depth);
+    const Value vector = code_.define(
+        "auto", "v",
+        {concat(loading(node, run->length, run->alignment), signature_.input(node.source->asTensor()), " + (",
+                start.text, ")", lastArgument(live), ")"),
+         live.depth});
+    return named(node, {concat(vector.text, "[", indexer_.print(run->place).text, "]"), Value::kPerLane});
   }
   const Value offset = indexer_.print(access.offset);
   const Value valid = indexer_.printValidity(access.clauses, offset.depth);
@@ -256,7 +330,7 @@ Value ElementEmitter::cast(const Node& node) {
   const Node& operand = graph_.nodes[node.operands[0]];
   const Scalar* number = operand.kind == Kind::Host ? operand.source->asScalar() : nullptr;
   if (number != nullptr && number->constant() && widened(node.dtype) == DataType::Float) {
-    return {literal(static_cast<float>(*number->constant()))};
+    return {floatLiteral(*number->constant())};
   }
   Value source = value(node.operands[0]);
   if (widened(operand.dtype) == widened(node.dtype)) {
@@ -270,6 +344,10 @@ Value ElementEmitter::cast(const Node& node) {
   if (isFloat8(node.dtype)) {
     return named(node, {concat("toFloat8<", cudaName(node.dtype), ">(static_cast<float>(", source.text, "))"),
                         source.depth});
+  }
+  if (operand.dtype > DataType::Bool && operand.dtype <= DataType::Int16 &&
+      widened(node.dtype) == DataType::Float) {
+    return named(node, {concat("smallToFloat(", source.text, ")"), source.depth});
   }
   const bool through_integer = operand.dtype > DataType::Int64 && node.dtype == DataType::UInt8;
   const std::string text = through_integer ? concat("static_cast<Int64>(", source.text, ")") : source.text;

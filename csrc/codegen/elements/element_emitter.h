@@ -31,6 +31,10 @@ class ElementEmitter {
   LaneAccess analyze(NodeId load);
   // An expression for all lanes of a load, as a Vector. No lane loop may be open.
   Value loadVector(NodeId load, const LaneAccess& access);
+  // The same for any floating node. Sums and products of 16-bit floats stay packed, which halves their cost.
+  std::string packed(NodeId id);
+  // From now on, whole vectors that vary along all of `axes` are read past the caches that others need.
+  void stream(AxisSet axes) { streamed_ = axes; }
   std::string vectorType(DataType dtype) const;
 
   // Opens a lane loop that computes the stores' values and runs `also`, then writes them. All loads
@@ -50,6 +54,8 @@ class ElementEmitter {
   Value pointwise(const Node& node);
   Value random(const Node& node);
   std::string writing(const Store& store, int64_t lanes, int64_t alignment);
+  std::string loading(const Node& node, int64_t lanes, int64_t alignment) const;
+  std::string packedLanes(NodeId id, DataType dtype);
   Value named(const Node& node, const Value& expression);
 
   CodeBuilder& code_;
@@ -57,11 +63,14 @@ class ElementEmitter {
   Indexer& indexer_;
   const ElementGraph& graph_;
   AxisSet varying_ = 0;
+  AxisSet streamed_ = 0;
   int section_ = 0;
   std::map<NodeId, std::function<Value()>> redirected_;
   std::map<const Store*, std::function<void(const Value&)>> diverted_;
   std::map<int, Value> states_;
 };
+
+std::string floatLiteral(double value);
 
 // The device library's template.
 const char* reducerName(Reduce::Kind kind);

@@ -50,6 +50,38 @@ Statement Functor::storing(const std::string& name, const std::vector<NodeId>& l
   return finish(name);
 }
 
+Statement Functor::packing(const std::string& name, const std::vector<NodeId>& results, AxisSet streamed) {
+  addLeaves({});
+  elements_.stream(streamed);
+  parameters_.emplace_back("auto& result");
+  for (size_t i = 0; i < results.size(); ++i) {
+    const Node& node = graph_.nodes[results[i]];
+    const std::string vector = elements_.packed(results[i]);
+    const std::string otherwise = concat(" : ", elements_.vectorType(node.dtype), "()");
+    code_.line(concat("result[", i, "] = ",
+                      node.kind == Node::Kind::Load ? vector : concat("inside ? ", vector, otherwise), ";"));
+  }
+  return finish(name);
+}
+
+Statement Functor::storingSums(const std::string& name) {
+  addLeaves({});
+  parameters_.emplace_back("const auto& sums");
+  const std::vector<NodeId> leaves = graph_.leaves();
+  for (size_t i = 0; i < leaves.size(); ++i) {
+    elements_.redirect(leaves[i], [this, i, &leaf = graph_.nodes[leaves[i]]] {
+      std::string sum = concat("sums[", i, "]");
+      for (const NodeId addend : leaf.operands) {
+        sum += " + " + elements_.value(addend).text;
+      }
+      return Value{isHalf(leaf.dtype) ? concat("roundTo<", cudaName(leaf.dtype), ">(", sum, ")") : sum,
+                   Value::kPerLane};
+    });
+  }
+  elements_.store(graph_.storesOf(Level::Element), "");
+  return finish(name);
+}
+
 Statement Functor::finish(const std::string& name) {
   return function(name, join(parameters_), std::move(code_).finish());
 }

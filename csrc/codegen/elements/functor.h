@@ -21,6 +21,11 @@ class Functor {
   Statement loading(const std::string& name, NodeId load);
   Statement giving(const std::string& name, const std::vector<NodeId>& leaves, NodeId result);
   Statement storing(const std::string& name, const std::vector<NodeId>& leaves);
+  // Fills an array with a Vector for each result, of zeros where `inside` is false. Loads that vary along all
+  // of `streamed` are read only once.
+  Statement packing(const std::string& name, const std::vector<NodeId>& results, AxisSet streamed = 0);
+  // Takes all leaves in one array, as float32 sums. Each still lacks its operand, and its rounding.
+  Statement storingSums(const std::string& name);
 
  private:
   void addLeaves(const std::vector<NodeId>& leaves);

@@ -124,9 +124,9 @@ std::optional<int64_t> Indexer::laneStride(const Sym& value) {
   return std::nullopt;
 }
 
-int64_t Indexer::alignmentOf(const TensorView& tensor, const Sym& offset) {
+int64_t Indexer::alignmentOf(const TensorView& tensor, const Sym& offset, int64_t lanes) {
   const int64_t element = sizeOf(tensor.dtype());
-  const int64_t wanted = std::min({kVectorBytes, lanes_ * element, tensor.layout.alignment});
+  const int64_t wanted = std::min({kVectorBytes, lanes * element, tensor.layout.alignment});
   if (kernel_->oracle.isMultiple(offset, std::max<int64_t>(wanted / element, 1))) {
     return std::max(wanted, element);
   }
@@ -150,7 +150,7 @@ LaneAccess Indexer::analyze(const TensorView& tensor, const Sym& offset, const C
   }
 
   LaneAccess access{LaneAccess::Kind::Consecutive, scattered.offset - lane_};
-  access.alignment = alignmentOf(tensor, access.offset);
+  access.alignment = alignmentOf(tensor, access.offset, lanes_);
   for (const Sym& clause : scattered.clauses) {
     const std::optional<int64_t> slope = laneStride(clause);
     if (!slope) {
@@ -166,6 +166,21 @@ LaneAccess Indexer::analyze(const TensorView& tensor, const Sym& offset, const C
         *slope > 0 ? std::pair(max(first, -at_first), end) : std::pair(first, min(end, at_first + 1));
   }
   return access;
+}
+
+std::optional<SharedRun> Indexer::sharedRun(const TensorView& tensor, const LaneAccess& access) {
+  if (access.kind != LaneAccess::Kind::Scattered || !access.clauses.empty()) {
+    return std::nullopt;
+  }
+  for (int64_t length = lanes_ / 2; length > 1; length /= 2) {
+    const Sym place = floorDiv(lane_, lanes_ / length);
+    if (const Sym offset = access.offset - place; !variesByLane(offset)) {
+      const int64_t alignment = alignmentOf(tensor, offset, length);
+      const bool aligned = alignment >= std::min(kVectorBytes, length * sizeOf(tensor.dtype()));
+      return aligned ? std::optional(SharedRun{offset, length, alignment, place}) : std::nullopt;
+    }
+  }
+  return std::nullopt;
 }
 
 Value Indexer::print(const Sym& value) {

@@ -23,6 +23,13 @@ struct LaneAccess {
   std::optional<std::pair<Sym, Sym>> live_lanes;  // [first, end), at a seam.
 };
 
+struct SharedRun {
+  Sym offset;
+  int64_t length;
+  int64_t alignment;
+  Sym place;  // Of a lane's element in it.
+};
+
 // Thrown while a kernel is written with 32-bit indices, by the first that might not fit.
 struct NeedsWideIndices {};
 
@@ -30,6 +37,7 @@ struct NeedsWideIndices {};
 struct KernelContext {
   SizeOracle& oracle;
   bool wide;  // Indices have 64 bits.
+  bool starts_early = false;
   Signature signature;
 };
 
@@ -62,6 +70,8 @@ class Indexer {
   Sym resolve(const Sym& value);
   std::vector<Sym> resolve(const Condition& condition);
   LaneAccess analyze(const TensorView& tensor, const Sym& offset, const Condition& condition);
+  // For a scattered access whose lanes share the elements of a short aligned vector, as packed values do.
+  std::optional<SharedRun> sharedRun(const TensorView& tensor, const LaneAccess& access);
   // These take resolved values.
   Value print(const Sym& value);
   // The clauses, and the predicates of all scopes down to that of the result, which is at least `depth`.
@@ -77,7 +87,7 @@ class Indexer {
   Sym separateLane(const Sym& value);
   bool variesByLane(const Sym& value);
   std::optional<int64_t> laneStride(const Sym& value);
-  int64_t alignmentOf(const TensorView& tensor, const Sym& offset);
+  int64_t alignmentOf(const TensorView& tensor, const Sym& offset, int64_t lanes);
   Value loaded(NodeId node) const;
 
   CodeBuilder* code_;

@@ -39,13 +39,14 @@ std::string Signature::declare(const KernelArgument& argument, const char* prefi
   return names_.back();
 }
 
-std::vector<std::string> Signature::declarations(const std::string& index_type) const {
+std::vector<std::string> Signature::declarations(const std::string& index_type, bool restricted) const {
+  const char* pointer = restricted ? "* __restrict__" : "*";
   const auto type_of = [&](const KernelArgument& argument) -> std::string {
     switch (argument.kind) {
       case Kind::Buffer:
-        return concat(argument.written ? "" : "const ", cudaName(argument.value->dtype()), "* __restrict__");
+        return concat(argument.written ? "" : "const ", cudaName(argument.value->dtype()), pointer);
       case Kind::Workspace:
-        return "Word* __restrict__";
+        return concat("Word", pointer);
       case Kind::Size:
         return index_type;
       case Kind::FirstBlock:

@@ -29,7 +29,8 @@ class Signature {
   const std::vector<std::string>& complaints() const { return complaints_; }
   const std::set<std::string>& headers() const { return headers_; }
   const std::vector<KernelArgument>& arguments() const { return arguments_; }
-  std::vector<std::string> declarations(const std::string& index_type) const;
+  // With `restricted` pointers the compiler takes inputs for constants, and may load them before any wait.
+  std::vector<std::string> declarations(const std::string& index_type, bool restricted) const;
 
  private:
   using Kind = KernelArgument::Kind;

@@ -34,23 +34,15 @@ Kernel lowerSpaces(const std::string& name, KernelContext context, const RowsPla
     }
   }
   const SharedMemory shared(plan.spaces.front(), plan.tilings.front(), context.wide);
-  Statement body;
-  Sym blocks;
+  std::vector<BlockRange> ranges;
+  ranges.reserve(plan.spaces.size());
   for (size_t i = 0; i < plan.spaces.size(); ++i) {
-    const Sym own = blocksOf(plan.tilings[i], plan.spaces[i]);
-    Statement code = lowerOutline(context, plan.spaces[i], plan.tilings[i], shared, {.workspace = workspace});
-    blocks += own;
-    if (i + 1 == plan.spaces.size()) {
-      body.body.push_back(std::move(code));
-      continue;
-    }
-    const std::string count = own.isConstant() ? own.toString() : context.signature.size(own);
-    body.body.push_back({.kind = Statement::Kind::If,
-                         .text = "block < " + count,
-                         .body = {std::move(code), {Statement::Kind::Line, "return;"}}});
-    body.body.push_back({Statement::Kind::Line, concat("block -= ", count, ";")});
+    ranges.push_back(
+        {blocksOf(plan.tilings[i], plan.spaces[i]),
+         lowerOutline(context, plan.spaces[i], plan.tilings[i], shared, {.workspace = workspace})});
   }
-  return assemble(name, context, plan.tilings.front(), blocks, shared, std::move(body));
+  BlockRange all = inTurn(std::move(ranges), context);
+  return assemble(name, context, plan.tilings.front(), all.blocks, shared, std::move(all.body));
 }
 
 Kernel lowerFinishing(const std::string& name, KernelContext context, const ElementGraph& graph,

@@ -15,11 +15,13 @@ class Outline {
 
   Statement run() && {
     divertStagedStores(out_);
-    reductions_.announceBlock();
+    if (!ends_.peers_have_started) {
+      reductions_.announceBlock();
+    }
     reductions_.declare(reductions_.select(Level::Column));
     const Sym rounds = graph_.windows ? roundsOfWindow() : roundsOf(tiling_.rows, graph_);
     staging_.beginRows();
-    if (tiling_.rows.blocks) {
+    if (tiling_.rows.blocks && !ends_.peers_have_started) {
       reductions_.awaitPeers();
     }
     out_.row.round = out_.indexer.openLoop("row_round", rounds, tiling_.rows_in_flight);
@@ -75,7 +77,7 @@ class Outline {
       if (tiling_.columns.head) {
         lowerEdges(pass);
       }
-      if (pass == 0 && !tiling_.rows.blocks) {
+      if (pass == 0 && !tiling_.rows.blocks && !ends_.peers_have_started) {
         reductions_.awaitPeers();
       }
       reductions_.mergeRows(pass);
@@ -85,7 +87,10 @@ class Outline {
     if (tiling_.splitsRows()) {
       reductions_.storeRowPartials(*ends_.workspace);
     } else if (const auto stores = graph_.storesOf(Level::Row); !stores.empty()) {
-      out_.elements.store(stores, out_.allZero({out_.column.thread, out_.column.block}));
+      std::vector<std::string> conditions{out_.allZero({out_.column.thread, out_.column.block}),
+                                          ends_.stores_if};
+      std::erase(conditions, "");
+      out_.elements.store(stores, join(conditions, " && "));
     }
     out_.indexer.setLanes(tiling_.lanes());
   }
@@ -107,7 +112,7 @@ class Outline {
   }
 
   void lowerElements(int pass, bool keep_values) {
-    out_.elements.store(graph_.storesOf(Level::Element, pass), "", [&] {
+    out_.elements.store(graph_.storesOf(Level::Element, pass), ends_.stores_if, [&] {
       if (keep_values) {
         staging_.keepValues();
       }

@@ -20,6 +20,8 @@ struct OutlineEnds {
   // For an outline that fills a skeleton's hole.
   std::function<Value(Emission&, const Node& leaf)> read_leaf;
   std::function<void(Emission&, const Value& term)> take_term;
+  bool peers_have_started = false;  // The cluster has met before.
+  std::string stores_if;            // Where several blocks compute the same rows.
 };
 
 Statement lowerOutline(KernelContext& kernel, const ElementGraph& graph, const Tiling& tiling,

@@ -36,9 +36,9 @@ LoweredKernels lowerKind(const SortPlan& plan, const std::string& name, KernelCo
   code.append(
       function("before", "const auto& take",
                lowerOutline(context, plan.spaces[0], plan.before, shared.before, {.take_term = takeKey})));
-  code.append(
-      function("after", "const auto& valueAt, const auto& positionAt",
-               lowerOutline(context, plan.spaces[1], plan.after, shared.after, {.read_leaf = readRank})));
+  code.append(function("after", "const auto& valueAt, const auto& positionAt",
+                       lowerOutline(context, plan.spaces[1], plan.after, shared.after,
+                                    {.read_leaf = readRank, .peers_have_started = true})));
   const std::string order = concat("SortOrder<", cudaName(plan.sort->output()->dtype()), ", ",
                                    plan.sort->as<Sort>()->descending, ", ", method.item_bytes, ">");
   code.line(concat(method.by_radix ? "radixSort<" : "networkSort<", order, ", ", method.threads, ", ",

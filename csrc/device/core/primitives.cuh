@@ -28,6 +28,15 @@ NVF_DEVICE void syncBlock() {
   __syncthreads();
 }
 
+// For a kernel that is launched to start early: waits for the end of those before it, and lets the next one
+// start. Until then it may read only what no earlier kernel writes, and write nothing to global memory.
+NVF_DEVICE void followEarlierKernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 // The word that lane `source` of this warp passed. All 32 lanes must call it.
 NVF_DEVICE Word shuffle(Word word, int source) {
   return __shfl_sync(0xffffffffU, word, source);
@@ -102,6 +111,14 @@ NVF_DEVICE void storeWords(void* target, const Word* words) {
   }
 }
 
+// 16 aligned bytes of global memory that the kernel reads only once. They displace nothing in L1, and L2
+// fetches the rest of their line: memory is a sixth slower in pieces of 64 bytes.
+NVF_DEVICE void loadOnce(const void* source, Word* words) {
+  asm volatile("ld.global.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "l"(source));
+}
+
 // The aligned 16 bytes around one byte of a tensor. Any before the tensor's start are garbage, but
 // readable: allocations are aligned to more than that.
 NVF_DEVICE void loadEnclosing(const char* byte, Word* words) {
@@ -173,6 +190,18 @@ NVF_DEVICE float unpackHalf(unsigned short bits) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
   return value;
+}
+
+// a * b + c, rounded once, for both halves of the words.
+template <typename T>
+NVF_DEVICE Word multiplyAddPairs(Word a, Word b, Word c) {
+  Word result;
+  if constexpr (kSame<T, Half>) {
+    asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  } else {
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  }
+  return result;
 }
 
 #if __CUDA_ARCH__ >= 890

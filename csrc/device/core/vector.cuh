@@ -115,6 +115,11 @@ NVF_DEVICE float roundTo(float value) {
   }
 }
 
+// For an integer of up to 16 bits. The instruction for those has an eighth of the speed of an addition.
+NVF_DEVICE float smallToFloat(int value) {
+  return floatFromBits(0x4b400000 + value) - 0x1.8p23F;
+}
+
 // Reads up to 16 bytes from any address, as the two aligned blocks that hold them.
 template <int kBytes>
 NVF_DEVICE void loadShifted(const char* source, Word* words) {
@@ -169,6 +174,17 @@ NVF_DEVICE Vector<T, kLanes> loadVector(const T* source, bool valid = true) {
 template <typename T>
 NVF_DEVICE Widened<T> load(const T* source, bool valid = true) {
   return loadVector<1, sizeof(T)>(source, valid)[0];
+}
+
+// As loadVector, for whole aligned blocks of 16 bytes that the kernel reads once.
+template <int kLanes, typename T>
+NVF_DEVICE Vector<T, kLanes> streamVector(const T* source, bool valid = true) {
+  Vector<T, kLanes> vector;
+#pragma unroll
+  for (int at = 0; at < vector.kWords && valid; at += 4) {
+    loadOnce(reinterpret_cast<const Word*>(source) + at, vector.words + at);
+  }
+  return vector;
 }
 
 // As loadVector, where only lanes [first, end) may be read: at the seams of a pad or a cat. `room` is the

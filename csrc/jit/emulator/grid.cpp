@@ -15,6 +15,22 @@ auto callMethod(Grid* grid, Arguments... arguments) {
   return (grid->*kMethod)(arguments...);
 }
 
+// Lane 4g + q holds rows g and g + 8 of the left tile and of the sums, and column g of the right tile. Along
+// the other axis it holds places 2q and 2q + 1, and those 8 further on.
+void multiplyFragments(std::span<Fragments* const> lanes) {
+  for (size_t row = 0; row < 16; ++row) {
+    for (size_t column = 0; column < 8; ++column) {
+      float& sum = lanes[row % 8 * 4 + column / 2]->sums[row / 8 * 2 + column % 2];
+      double exact = sum;
+      for (size_t k = 0; k < 16; ++k) {
+        exact += double{lanes[row % 8 * 4 + k % 8 / 2]->left[k / 8 * 4 + row / 8 * 2 + k % 2]} *
+                 lanes[column * 4 + k % 8 / 2]->right[k / 8 * 2 + k % 2];
+      }
+      sum = static_cast<float>(exact);
+    }
+  }
+}
+
 }  // namespace
 
 Grid::Grid(std::string name, const ExportedKernel& kernel, const LaunchShape& shape, void** arguments,
@@ -38,6 +54,8 @@ Grid::Grid(std::string name, const ExportedKernel& kernel, const LaunchShape& sh
                .sync_block = callMethod<&Grid::syncBlock>,
                .shuffle = callMethod<&Grid::shuffle>,
                .match = callMethod<&Grid::match>,
+               .multiply_tiles = callMethod<&Grid::multiplyTiles>,
+               .wait_for_earlier_kernels = callMethod<&Grid::waitForEarlierKernels>,
                .arrive_at_cluster = callMethod<&Grid::arriveAtCluster>,
                .wait_for_cluster = callMethod<&Grid::waitForCluster>,
                .store_to_peer = callMethod<&Grid::storeToPeer>,
@@ -53,6 +71,7 @@ Grid::Grid(std::string name, const ExportedKernel& kernel, const LaunchShape& sh
   }
   for (Block& block : blocks_) {
     block.at_shuffle.resize((shape.threads + kWarp - 1) / kWarp);
+    block.at_product.resize(block.at_shuffle.size());
   }
 }
 
@@ -76,6 +95,7 @@ void Grid::runCluster(int cluster) {
   }
   for (Thread& thread : threads_) {
     thread.cluster_arrivals = thread.cluster_waits = 0;
+    thread.has_waited_for_kernels = !shape_.starts_early;
     ready_.push_back(&thread);
   }
   permute<Thread*>(ready_);
@@ -142,6 +162,10 @@ void Grid::endThread() {
   if (current_->has_unpublished_stores) {
     throw Fault("ends without publishing its storeToPeer");
   }
+  // The kernel after this one waits for this one alone.
+  if (!current_->has_waited_for_kernels) {
+    throw Fault("ends without waiting for the earlier kernels");
+  }
   Block& block = blocks_[current_->rank];
   if (--block.running_threads == 0 && block.cluster_waits < block.cluster_waits_owed) {
     throw InternalError(concat(describe(*block.owed_to), ": ", block.owed_for, " rank ", current_->rank,
@@ -173,15 +197,28 @@ std::string Grid::describe(const Thread& thread) const {
   return concat("kernel ", name_, ", block ", first_block_ + thread.rank, ", thread ", thread.index);
 }
 
+void Grid::checkWaited(const void* address) const {
+  if (!current_->has_waited_for_kernels && !memory_.isSettled(address)) {
+    throw Fault("touches memory that earlier kernels may be using, before it waits for them");
+  }
+}
+
+void Grid::waitForEarlierKernels() {
+  current_->has_waited_for_kernels = true;
+}
+
 void Grid::checkLoad(const void* source, int bytes) {
+  checkWaited(source);
   memory_.check(current_->rank, source, bytes, Memory::Space::Either, false);
 }
 
 void Grid::checkStore(const void* target, int bytes) {
+  checkWaited(target);
   memory_.check(current_->rank, target, bytes, Memory::Space::Either, true);
 }
 
 void Grid::loadEnclosing(const char* byte, void* result) {
+  checkWaited(byte);
   memory_.loadEnclosing(current_->rank, byte, static_cast<char*>(result));
 }
 
@@ -190,6 +227,7 @@ void Grid::prefetch(const void* byte) {
 }
 
 void Grid::copyAsync(void* target, const void* source, bool valid) {
+  checkWaited(source);
   Copy copy{target, {}};
   memory_.check(current_->rank, target, sizeof(copy.bytes), Memory::Space::Shared, true);
   if (valid) {
@@ -249,6 +287,21 @@ unsigned Grid::meetWarp(unsigned word, unsigned (*answer)(const Offers&, const T
   }
   pauseThread("a shuffle");
   return current_->word;
+}
+
+void Grid::multiplyTiles(Fragments* fragments) {
+  current_->fragments = fragments;
+  Waiters& warp = blocks_[current_->rank].at_product[current_->index / kWarp];
+  warp.push_back(current_);
+  if (std::ssize(warp) == kWarp) {
+    std::array<Fragments*, kWarp> lanes{};
+    for (const Thread* thread : warp) {
+      lanes.at(thread->index % kWarp) = thread->fragments;
+    }
+    multiplyFragments(lanes);
+    release(warp);
+  }
+  pauseThread("a product of tiles");
 }
 
 void Grid::arriveAtCluster(bool publish) {

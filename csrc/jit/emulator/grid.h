@@ -43,6 +43,8 @@ class Grid {
     const char* waits_at = nullptr;  // For the report of a deadlock.
     unsigned word = 0;               // What it offers to a shuffle, then what it gets.
     int source_lane = 0;
+    Fragments* fragments = nullptr;  // While it waits to multiply them.
+    bool has_waited_for_kernels = false;
     int cluster_arrivals = 0;
     int cluster_waits = 0;
     bool has_unpublished_stores = false;
@@ -60,6 +62,7 @@ class Grid {
     const char* owed_for = nullptr;
     Waiters at_barrier;
     std::vector<Waiters> at_shuffle;  // By warp.
+    std::vector<Waiters> at_product;
   };
 
   // The machine's functions, called by the current thread.
@@ -72,6 +75,8 @@ class Grid {
   void syncBlock();
   unsigned shuffle(unsigned word, int source);
   unsigned match(unsigned word);
+  void multiplyTiles(Fragments* fragments);
+  void waitForEarlierKernels();
   void arriveAtCluster(bool publish);
   void waitForCluster();
   void storeToPeer(unsigned* local, int rank, unsigned word);
@@ -82,6 +87,7 @@ class Grid {
   using Offers = std::array<unsigned, kWarp>;
   // Waits for the whole warp. Returns what `answer` makes of all its words for this thread.
   unsigned meetWarp(unsigned word, unsigned (*answer)(const Offers&, const Thread&));
+  void checkWaited(const void* address) const;
   char* placeAtPeer(const unsigned* local, int rank, const char* access);
 
   void runCluster(int cluster);

@@ -6,6 +6,13 @@ namespace nvf::emulator {
 
 class Grid;
 
+// One thread's share of an mma.m16n8k16, in the order of the instruction's operands.
+struct Fragments {
+  float left[8];
+  float right[4];
+  float sums[4];
+};
+
 // The GPU as a kernel sees it. The emulator updates the first three fields whenever it switches threads.
 // Any function may throw, through the kernel's frames.
 struct Machine {
@@ -23,6 +30,8 @@ struct Machine {
   void (*sync_block)(Grid*);
   unsigned (*shuffle)(Grid*, unsigned word, int source);
   unsigned (*match)(Grid*, unsigned word);
+  void (*multiply_tiles)(Grid*, Fragments*);
+  void (*wait_for_earlier_kernels)(Grid*);
   void (*arrive_at_cluster)(Grid*, bool publish);
   void (*wait_for_cluster)(Grid*);
   void (*store_to_peer)(Grid*, unsigned* local, int rank, unsigned word);

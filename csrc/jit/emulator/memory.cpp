@@ -33,6 +33,12 @@ bool Memory::isShared(const void* address) const {
   return contains(windows_.data(), windows_.size(), address, 1);
 }
 
+bool Memory::isSettled(const void* address) const {
+  return std::ranges::none_of(buffers_, [&](const BufferExtent& buffer) {
+    return !buffer.settled && contains(buffer.begin, buffer.bytes, address, 1);
+  });
+}
+
 bool Memory::allows(int rank, const void* address, int bytes, bool store) const {
   if (isShared(address)) {
     return contains(shared(rank), shape_.shared_bytes, address, bytes);

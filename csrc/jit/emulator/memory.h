@@ -29,6 +29,8 @@ class Memory {
 
   char* shared(int rank) const { return windows_.data() + rank * kWindowBytes + kWindowBytes / 2; }
   void poisonShared();
+  // Whether no other kernel may be using it.
+  bool isSettled(const void* address) const;
 
   // These throw Fault.
   void check(int rank, const void* address, int bytes, Space space, bool store) const;

@@ -23,6 +23,9 @@ inline char* sharedMemory() {
 inline void syncBlock() {
   NVF_MACHINE(sync_block);
 }
+inline void followEarlierKernels() {
+  NVF_MACHINE(wait_for_earlier_kernels);
+}
 inline Word shuffle(Word word, int source) {
   return NVF_MACHINE(shuffle, word, source);
 }
@@ -52,6 +55,9 @@ inline void storeWords(void* target, const Word* words) {
   static_assert(kAccessSize<kBytes>);
   NVF_MACHINE(check_store, target, kBytes);
   __builtin_memcpy(target, words, kBytes);
+}
+inline void loadOnce(const void* source, Word* words) {
+  loadWords<16>(source, words);
 }
 inline void loadEnclosing(const char* byte, Word* words) {
   NVF_MACHINE(load_enclosing, byte, words);
@@ -134,6 +140,20 @@ inline float unpackHalf(unsigned short bits) {
     return floatFromBits((bits & 0x3ff) != 0 ? 0x7fffffffU : bitsOf(moved) | 0x7f800000U);
   }
   return moved * 0x1p112F;
+}
+
+// Rounding to float32 first changes nothing for a lone sum or a lone product, which is all that kernels ask
+// for.
+template <typename T>
+inline Word multiplyAddPairs(Word a, Word b, Word c) {
+  const auto result = [&](int shift) {
+    const auto value = [&](Word word) {
+      return kSame<T, Half> ? unpackHalf(static_cast<unsigned short>(word >> shift))
+                            : floatFromBits(word >> shift << 16);
+    };
+    return fma(value(a), value(b), value(c));
+  };
+  return kSame<T, Half> ? packHalf(result(0), result(16)) : packBFloat16(result(0), result(16));
 }
 
 inline Word multiplyHigh(Word a, Word b) {

@@ -174,7 +174,7 @@ NodeId Puller::compute(const Expr& expr, const Request& request) {
                    .expr = &expr,
                    .result = request.tensor == expr.output() ? 0 : 1});
   }
-  if (expr.is<Scan, Sort, RunSum>()) {
+  if (expr.is<Scan, Sort, RunSum, MatrixProduct, Attention>()) {
     throw Refusal{concat("has a ", opName(expr.op()), ", which its kind does not compute")};
   }
   const auto from = [&](Coordinates point) {

@@ -30,6 +30,20 @@ Region Region::behind(std::vector<TensorView*> outputs,
   return region;
 }
 
+std::pair<Region, Region> Region::partAt(const std::function<bool(const Expr*)>& is_chosen) const {
+  std::unordered_set<const Expr*> later;
+  const auto is_later = [&](const TensorView* tensor) { return later.contains(tensor->definition()); };
+  for (const Expr* expr : exprs) {
+    if (is_chosen(expr) || std::ranges::any_of(expr->tensorInputs(), is_later)) {
+      later.insert(expr);
+    }
+  }
+  std::pair parts(*this, *this);
+  std::erase_if(parts.first.outputs, is_later);
+  std::erase_if(parts.second.outputs, std::not_fn(is_later));
+  return parts;
+}
+
 std::vector<std::string> Region::opNames() const {
   std::vector<std::string> names;
   std::unordered_set<const Origin*> seen;

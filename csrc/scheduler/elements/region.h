@@ -18,6 +18,9 @@ struct Region {
   static Region behind(std::vector<TensorView*> outputs,
                        const std::function<bool(const TensorView*)>& is_input);
 
+  // Divides the outputs into those that need no result of the chosen expressions, and those that do.
+  std::pair<Region, Region> partAt(const std::function<bool(const Expr*)>& is_chosen) const;
+
   // The ops of the user's program that it holds, in order.
   std::vector<std::string> opNames() const;
   // The lines of the user's source that they are on, each once.

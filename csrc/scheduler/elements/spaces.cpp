@@ -4,7 +4,6 @@
 #include <unordered_map>
 
 #include "errors.h"
-#include "scheduler/elements/seams.h"
 
 namespace nvf {
 namespace {
@@ -190,14 +189,14 @@ Puller pullOutputs(const Region& region, TensorView* reference, AxisSet columns,
 
 }  // namespace
 
-std::vector<ElementGraph> elementwiseSpaces(const Region& region, bool cut_at_seams) {
-  std::vector<ElementGraph> spaces;
+std::vector<OutputGroup> groupOutputs(const Region& region) {
+  std::vector<OutputGroup> groups;
   for (std::vector<TensorView*> left = region.outputs; !left.empty();) {
     TensorView* reference = storedElements(left.front());
     checkRank(*reference);
-    Puller puller(region, reference->shape(), 0);
-    const Placements placements(region, puller.graph(), reference);
-    std::vector<StoredPoint> stored;
+    const ElementGraph space{reference->shape(), indexVariables(reference->shape(), "i")};
+    const Placements placements(region, space, reference);
+    OutputGroup& group = groups.emplace_back(OutputGroup{space.extents});
     std::erase_if(left, [&](TensorView* output) {
       const TensorView* elements = storedElements(output);
       const Placement* placement = placements.find(elements);
@@ -205,11 +204,21 @@ std::vector<ElementGraph> elementwiseSpaces(const Region& region, bool cut_at_se
           elements->shape() == reference->shape() &&
           elements->layout.descriptor.stride_order == reference->layout.descriptor.stride_order;
       if (placement != nullptr || alike) {
-        stored.push_back({output, placement != nullptr ? placement->point : puller.graph().coordinates});
-        puller.addStore(output, Level::Element, stored.back().point);
+        group.stored.push_back({output, placement != nullptr ? placement->point : space.coordinates});
       }
       return placement != nullptr || alike;
     });
+  }
+  return groups;
+}
+
+std::vector<ElementGraph> elementwiseSpaces(const Region& region, bool cut_at_seams) {
+  std::vector<ElementGraph> spaces;
+  for (const auto& [extents, stored] : groupOutputs(region)) {
+    Puller puller(region, extents, 0);
+    for (const auto& [output, point] : stored) {
+      puller.addStore(output, Level::Element, point);
+    }
     ElementGraph whole = std::move(puller).finish();
     if (std::vector<ElementGraph> pieces;
         cut_at_seams && !(pieces = piecesBetweenSeams(region, whole, stored)).empty()) {

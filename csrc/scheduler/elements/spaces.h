@@ -4,8 +4,16 @@
 #include <vector>
 
 #include "scheduler/elements/puller.h"
+#include "scheduler/elements/seams.h"
 
 namespace nvf {
+
+// Outputs that are one-to-one, with their points in the index variables of a space of these extents.
+struct OutputGroup {
+  Shape extents;
+  std::vector<StoredPoint> stored;
+};
+std::vector<OutputGroup> groupOutputs(const Region& region);
 
 // For a region with no reduction. Outputs that are one-to-one share a space; each other space gets
 // its own range of blocks. With `cut_at_seams`, so does each wide piece of a cat or a pad.

@@ -1,8 +1,5 @@
 #include "scheduler/sort/sort_plan.h"
 
-#include <functional>
-#include <unordered_set>
-
 #include "errors.h"
 #include "scheduler/elements/spaces.h"
 #include "scheduler/rows/families.h"
@@ -13,22 +10,6 @@ namespace {
 Shape withoutAxis(Shape shape, int axis) {
   shape.erase(shape.begin() + axis);
   return shape;
-}
-
-// What does not need the sort's results, and what does.
-std::pair<Region, Region> partAt(const Expr& sort, const Region& region) {
-  std::unordered_set<const Expr*> later{&sort};
-  const auto is_later = [&](const TensorView* tensor) { return later.contains(tensor->definition()); };
-  for (const Expr* expr : region.exprs) {
-    if (std::ranges::any_of(expr->tensorInputs(), is_later)) {
-      later.insert(expr);
-    }
-  }
-  Region before = region;
-  Region after = region;
-  std::erase_if(before.outputs, is_later);
-  std::erase_if(after.outputs, std::not_fn(is_later));
-  return {before, after};
 }
 
 // The tensor with the longest rows that is stored or reduced after the sort, and whose rows are the sort's.
@@ -113,7 +94,7 @@ std::vector<SortPlan> SortPlan::candidates(const Region& region, const DevicePro
   if (!method) {
     throw Refusal{"sorts rows that are too long to stay on chip"};
   }
-  const auto [earlier, later] = partAt(sort, region);
+  const auto [earlier, later] = region.partAt(&Expr::is<Sort>);
   SortPlan plan{{.scheduler = "Sort",
                  .spaces = {spaceOfTerms(earlier, sort.tensorInput(), {axis}),
                             spaceOfRows(later, widestAfter(sort, later, oracle), {axis}, pullRank)}},

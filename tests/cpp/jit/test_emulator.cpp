@@ -169,6 +169,25 @@ TEST(Emulator, StoresToAPeerOnlyBetweenClusterBarriers) {
   EXPECT_THAT([&] { probe(shape, out, 2, true, true, true); }, failsWith("outside the cluster"));
 }
 
+TEST(Emulator, AKernelThatStartsEarlyWaitsBeforeItTouchesMemory) {
+  const Probe probe(R"(
+    NVF_KERNEL(1, 1) probe(int* out, const int* in, int mistake) {
+      int value = mistake == 1 ? load(in) : 0;
+      if (mistake == 2) store(out, 0);
+      if (mistake == 3) return;
+      followEarlierKernels();
+      store(out, value + load(in));
+    })");
+  std::vector<int> out(1);
+  const std::vector<int> in{7};
+  const LaunchShape early{.starts_early = true};
+  probe(early, out, in, 0);
+  EXPECT_THAT(out, ElementsAre(7));
+  EXPECT_THAT([&] { probe(early, out, in, 1); }, failsWith("thread 0", "before it waits"));
+  EXPECT_THAT([&] { probe(early, out, in, 2); }, failsWith("thread 0", "before it waits"));
+  EXPECT_THAT([&] { probe(early, out, in, 3); }, failsWith("thread 0", "without waiting"));
+}
+
 TEST(Emulator, RejectsLaunchesPastTheLimits) {
   const DeviceProperties tiny = DeviceProperties::tiny();
   const Probe probe("NVF_KERNEL(96, 1) probe() {}", tiny);

@@ -27,7 +27,8 @@ def test_the_modes_of_torch_compile_are_taken(mode):
         ({"mode": "fast"}, "unknown mode 'fast'; the valid modes are default, reduce-overhead"),
         (
             {"options": {"stritc": True}},
-            "valid options are target, cuda_graphs, fuse_resize_with_index, fallback_random, strict\n",
+            "valid options are target, cuda_graphs, fuse_resize_with_index, generate_products, "
+            "fallback_random, strict\n",
         ),
         (
             {"options": {"target": "tpu"}},

@@ -120,5 +120,18 @@ def test_ragged_windows(program):
     assert "Ragged" in kernels(report)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_a_product_after_a_norm(dtype):
+    x, w = (randint(2, *shape, low=-1).to(dtype) for shape in [(1, 512 * SCALE), (128, 512 * SCALE)])
+    text = scheduled(lambda x, w: F.linear(x * x.amax(-1, True), w), x, w, kernels_are=["SkinnyProduct"])
+    assert "computed by each block" in text
+
+
+def test_attention_splits_its_keys_over_a_cluster():
+    q, k, v = (randn(1, 2, length, 32, dtype=torch.float16) for length in (1, 200 * SCALE, 200 * SCALE))
+    text = scheduled(F.scaled_dot_product_attention, q, k, v, kernels_are=["Attention"], atol=1e-3, rtol=1e-3)
+    assert "and 1 blocks" not in text
+
+
 def test_scan():
     check(lambda x: x.cumsum(1), randint(9, 5, 1500 * SCALE), kernels_are=["Scan"], options=OPTIONS)

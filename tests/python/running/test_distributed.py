@@ -48,7 +48,9 @@ def collectives(report):
 
 def assert_layers_train_in_kernels(ranks, scenario, graphs, collectives_are=()):
     for report in reports_of(ranks, scenario, graphs):
-        assert kernels(report) == ["PointWise"] * 4 * 3, report  # Two layers, two passes, three steps.
+        # Two layers, two passes, three steps. A wide layer's product shares its kernel.
+        assert len(kernels(report)) == 4 * 3, report
+        assert set(kernels(report)) <= {"PointWise", "SkinnyProduct"}, report
         assert collectives(report) == list(collectives_are), report
         assert set(aten_ops(report)) <= {"mm", "wait_tensor", *collectives_are}, report
     for seen in ranks[1:]:

@@ -40,7 +40,7 @@ def test_validation_of_a_model_that_ddp_cuts_into_pieces(mode):
             torch.testing.assert_close(parallel(x), model(x), atol=1e-4, rtol=1e-4)
     finally:
         torch.distributed.destroy_process_group()
-    assert kernels(report) == ["InnerPersistent"] * 3
+    assert kernels(report).count("SkinnyProduct") == 3 and not aten_ops(report), report
 
 
 def test_a_selective_checkpoint_recomputes_what_it_saw():

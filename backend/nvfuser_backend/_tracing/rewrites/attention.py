@@ -19,6 +19,7 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false, has_free_symbo
 from torch.nn.attention import SDPBackend
 
 from .editing import arguments_of, redirect
+from .few_queries import generated_attention, has_few_queries
 from .mask_patterns import Pattern, pattern_of
 
 _ATTENTION = torch.nn.functional.scaled_dot_product_attention
@@ -69,13 +70,17 @@ def _with_dense_rows(mask: Tensor) -> Tensor:
     return mask[tuple(index)].contiguous().expand(mask.shape)
 
 
-def _attend(pattern: Pattern | None, unrepeated: dict[str, Tensor], **given: Any) -> Tensor:
+def _attend(pattern: Pattern | None, unrepeated: dict[str, Tensor], decodes: bool, **given: Any) -> Tensor:
     """`pattern` is that of the mask, if it may be changed."""
     # Kernels that scale after they mask, or after they find a row's maximum, assume a positive scale.
     if given.get("scale") is not None and not guard_or_false(given["scale"] > 0):
         return _ATTENTION(**given)
     call = {name: _as_autocast(x) for name, x in given.items()}
     mask: Any = call.get("attn_mask")
+    shared = {name: _as_autocast(x.squeeze(2)) for name, x in unrepeated.items()}
+    grouped = call | shared | {"enable_gqa": True} if shared else call
+    if decodes and (generated := generated_attention(grouped)) is not None:
+        return generated
     blind_rows = None
     if pattern in ("open", "causal") and mask.dtype in (torch.bool, call["query"].dtype):
         call = _unless_slower(call | {"attn_mask": None, "is_causal": pattern == "causal"}, call)
@@ -84,8 +89,7 @@ def _attend(pattern: Pattern | None, unrepeated: dict[str, Tensor], **given: Any
         if _kernel_for(call) in _UNFUSED and _kernel_for(dense) not in _UNFUSED:
             # A query that sees no key gets zeros from the math kernel, but not from cuDNN's.
             call, blind_rows = dense, ~mask.any(-1, keepdim=True)
-    if unrepeated:
-        shared = {name: _as_autocast(x.squeeze(2)) for name, x in unrepeated.items()}
+    if shared:
         call = _unless_slower(call | shared | {"enable_gqa": True}, call)
     result = _ATTENTION(**call)
     return result if blind_rows is None else result.masked_fill(blind_rows, 0)
@@ -162,7 +166,7 @@ def _keep_layout(call: Node) -> None:
     last.replace_all_uses_with(restored, lambda user: user is not restored, propagate_meta=True)
 
 
-def simplify_attention(module: GraphModule, eager_draws: bool = False) -> None:
+def simplify_attention(module: GraphModule, eager_draws: bool = False, generates: bool = False) -> None:
     """With `eager_draws`, calls with dropout keep their kernel, since each draws in its own way."""
     known: dict[Any, Pattern] = {}
     changes = []
@@ -174,7 +178,10 @@ def simplify_attention(module: GraphModule, eager_draws: bool = False) -> None:
             and _example(call).device.type in ("cpu", "cuda")
             and not (eager_draws and given.get("dropout_p"))
         ):
-            changes.append((call, (_mask_pattern(module, given, known), _unrepeated(call, given)), given))
+            query = _example(given["query"])
+            decodes = generates and has_few_queries(query) and not _example(call).requires_grad
+            savings = _mask_pattern(module, given, known), _unrepeated(call, given), decodes
+            changes.append((call, savings, given))
     for call, savings, given in reversed(changes):  # A later call may name an earlier one's result.
         if any(savings):
             _keep_layout(call)

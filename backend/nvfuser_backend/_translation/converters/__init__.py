@@ -1,4 +1,16 @@
 """The ATen ops that have generated kernels, each as calls of the IR's builders."""
 
 # They register themselves.
-from . import bags, cat, elementwise, factories, indexing, movement, ragged, reductions, scatters, sorting  # noqa: F401
+from . import (  # noqa: F401
+    attention,
+    bags,
+    cat,
+    elementwise,
+    factories,
+    indexing,
+    movement,
+    ragged,
+    reductions,
+    scatters,
+    sorting,
+)

@@ -1,0 +1,113 @@
+#include "scheduler/attention/attention_plan.h"
+
+#include "errors.h"
+#include "scheduler/elements/spaces.h"
+#include "scheduler/rows/problem.h"
+#include "scheduler/rows/shared_memory.h"
+
+namespace nvf {
+namespace {
+
+constexpr int kLastAxis = 3;
+constexpr int64_t kMostColumns = 256;
+
+std::optional<Puller::Leaf> pullResult(Puller& puller, const Puller::Request& request) {
+  if (!request.tensor->definition()->is<Attention>()) {
+    return std::nullopt;
+  }
+  if (request.point != puller.graph().coordinates) {
+    throw Refusal{"needs the result of attention at another element than its own"};
+  }
+  return Puller::Leaf{request.point[kLastAxis]};
+}
+
+std::vector<ElementGraph> spacesOf(const Region& region, const Expr& attention) {
+  std::vector<ElementGraph> spaces{spaceOfRows(region, attention.output(), {kLastAxis}, pullResult)};
+  for (TensorView* operand : attention.tensorInputs()) {
+    spaces.push_back(spaceOfTerms({region.inputs, region.exprs}, operand, {kLastAxis}));
+  }
+  checkSpaces(spaces);
+  return spaces;
+}
+
+void splitKeys(AttentionPlan& plan, const DeviceProperties& device, const SizeOracle& oracle) {
+  constexpr int64_t kMostWarps = 8;
+  constexpr int64_t kMostClusterBlocks = 8;  // Eight larger ones do not run side by side on an H100.
+  constexpr int64_t kUsualKeys = 2048;       // A cache of dynamic length grows.
+  const Sym& keys = plan.spaces[AttentionPlan::kKey].extents[2];
+  const int64_t tiles =
+      ceilDiv(std::max(oracle.estimate(keys), keys.isConstant() ? 1 : kUsualKeys), AttentionPlan::kTileKeys);
+  const int64_t clusters = oracle.estimate(plan.heads()) * plan.rowTiles();
+  const int64_t enough_blocks = device.multiprocessors * 9 / 5;
+  plan.warps =
+      std::min<int64_t>({kMostWarps, device.threads_per_block / kWarpSize, roundUpToPowerOfTwo(tiles)});
+  plan.blocks = 1;
+  while (2 * plan.blocks <= std::min(kMostClusterBlocks, device.blocks_per_cluster) &&
+         clusters * plan.blocks < enough_blocks && 2 * plan.blocks * plan.warps <= tiles) {
+    plan.blocks *= 2;
+  }
+  const auto shared_words = [&] {
+    const int64_t inbox =
+        plan.blocks > 1 ? 3 * ceilDiv(plan.rows * plan.width, plan.blocks) * plan.blocks : 0;
+    return plan.warps * plan.rows * (plan.width + 3) + inbox;
+  };
+  while (plan.warps * plan.blocks > 1 && shared_words() * kWordBytes > device.shared_bytes_per_block / 2) {
+    (plan.warps > 1 ? plan.warps : plan.blocks) /= 2;
+  }
+  plan.tiles_tested = std::min<int64_t>(ceilDiv(tiles, plan.warps * plan.blocks), plan.rows > 8 ? 4 : 8);
+  plan.shared_bytes = shared_words() * kWordBytes;
+}
+
+}  // namespace
+
+bool AttentionPlan::matches(const Region& region) {
+  return std::ranges::any_of(region.exprs, &Expr::is<Attention>);
+}
+
+std::vector<AttentionPlan> AttentionPlan::candidates(const Region& region, const DeviceProperties& device,
+                                                     SizeOracle& oracle) {
+  if (std::ranges::count_if(region.exprs, &Expr::isCollective) > 1) {
+    throw Refusal{"has attention beside another sum or sort"};
+  }
+  const Expr& attention = **std::ranges::find_if(region.exprs, &Expr::is<Attention>);
+  const Shape& query = attention.tensorInput()->shape();
+  AttentionPlan plan{{.scheduler = "Attention", .spaces = spacesOf(region, attention)}, &attention};
+  plan.depth = oracle.pin(query[kLastAxis]);
+  plan.width = oracle.pin(attention.output()->shape()[kLastAxis]);
+  if (!isHalf(attention.output()->dtype()) || plan.depth % kLanes != 0 || plan.width % kLanes != 0 ||
+      std::max(plan.depth, plan.width) > kMostColumns) {
+    throw Refusal{"has attention of a type or a head size that no kernel takes"};
+  }
+  plan.group_rows = oracle.pin(floorDiv(query[1], attention.tensorInput(1)->shape()[1]) * query[2]);
+  // The sums of a second 8 rows would not fit in registers beside wide heads.
+  plan.rows =
+      ceilDiv(plan.group_rows, ceilDiv(plan.group_rows, std::max(plan.depth, plan.width) > 128 ? 8 : 16));
+  splitKeys(plan, device, oracle);
+
+  double instructions = 0;
+  for (const Space space : {kQuery, kKey, kValue}) {
+    const int64_t times = space == kQuery ? plan.warps * plan.blocks * 8 : plan.rowTiles();
+    for (const Node& node : plan.spaces[space].nodes) {
+      instructions +=
+          instructionsOf(node) * static_cast<double>(oracle.estimate(plan.spaces[space].points()) * times);
+    }
+  }
+  plan.microseconds =
+      kLaunchMicroseconds +
+      (leastBytes(plan.spaces, oracle) + instructions / kInstructionsPerByte) / device.bytes_per_microsecond;
+  plan.starts_early = true;
+  return {std::move(plan)};
+}
+
+// Only calls that a kernel does better become IR, so ATen has just those that the kernel refuses.
+std::optional<double> AttentionPlan::libraryMicroseconds(const Expr& expr, const DeviceProperties& /*device*/,
+                                                         const SizeOracle& /*oracle*/) {
+  return expr.is<Attention>() ? std::optional(std::numeric_limits<double>::infinity()) : std::nullopt;
+}
+
+std::ostream& operator<<(std::ostream& out, const AttentionPlan& plan) {
+  return out << "keys [" << join(plan.spaces[AttentionPlan::kKey].extents) << "], split over " << plan.warps
+             << " warps and " << plan.blocks << " blocks; " << plan.rows << " queries a cluster";
+}
+
+}  // namespace nvf

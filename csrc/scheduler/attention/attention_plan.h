@@ -1,0 +1,36 @@
+// Attention of a few queries, with pointwise work on each operand, on the bias and on the result.
+#pragma once
+
+#include "scheduler/plan.h"
+
+namespace nvf {
+
+struct AttentionPlan : Plan {
+  // The spaces. Each has the shape of its tensor, and the last is there only if the op has a bias.
+  enum Space { kResult, kQuery, kKey, kValue, kBias };
+  static constexpr int64_t kLanes = 8;
+  static constexpr int64_t kTileKeys = 16;
+
+  const Expr* attention;
+  int64_t group_rows;  // The queries of all heads that share their keys.
+  int64_t rows;        // Those of a cluster.
+  int64_t warps;
+  int64_t blocks;        // Of a cluster.
+  int64_t depth;         // Of queries and keys.
+  int64_t width;         // Of values.
+  int64_t tiles_tested;  // A warp reads the bias of so many tiles at once, to see which it may skip.
+
+  // Of the keys, over all batches.
+  Sym heads() const { return spaces[kKey].extents[0] * spaces[kKey].extents[1]; }
+  int64_t rowTiles() const { return (group_rows + rows - 1) / rows; }
+
+  static bool matches(const Region& region);
+  static std::vector<AttentionPlan> candidates(const Region& region, const DeviceProperties& device,
+                                               SizeOracle& oracle);
+  static std::optional<double> libraryMicroseconds(const Expr& expr, const DeviceProperties& device,
+                                                   const SizeOracle& oracle);
+};
+
+std::ostream& operator<<(std::ostream& out, const AttentionPlan& plan);
+
+}  // namespace nvf
