@@ -154,9 +154,11 @@ std::vector<c10::IValue> PlanRunner::runTimed(std::vector<c10::IValue> inputs, S
   return outputs;
 }
 
-// If the device finished soon after the host did, it spent the run waiting for work.
+// If the device finished soon after the host did, it spent the run waiting for work. The host also has
+// Dynamo's guards and AOTAutograd's wrappers to go through before the next run, which grow with the inputs.
 void PlanRunner::judge() {
   constexpr double kLateness = 1.1;
+  constexpr double kMicrosecondsAnInput = 6;
   constexpr double kShareForCopies = 0.4;
   if (plan_.runtime()->options().cuda_graphs == CudaGraphs::WhereSafe) {
     copy_budget_ = std::numeric_limits<double>::infinity();
@@ -169,7 +171,8 @@ void PlanRunner::judge() {
   }
   timing_.device.reset();
   const double budget = kShareForCopies * timing_.host_microseconds - timing_.output_copy_microseconds;
-  if (*device < kLateness * timing_.host_microseconds && budget > 0) {
+  const double around_run = kMicrosecondsAnInput * static_cast<double>(identities_.size());
+  if (*device < kLateness * timing_.host_microseconds + around_run && budget > 0) {
     // One timing may have been slowed by the allocator, or by a library's first use.
     copy_budget_ = std::exchange(seemed_host_bound_, true) ? std::optional(budget) : std::nullopt;
   } else {
