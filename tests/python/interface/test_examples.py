@@ -65,8 +65,11 @@ def distilgpt2():
         pytest.skip(f"the model cannot be had: {error}")
 
 
-def test_generation_gives_eagers_text(run, distilgpt2):
-    eager, fused, launches = run("examples/generate.py", "--model", distilgpt2, "--tokens", "3").splitlines()
+@pytest.mark.parametrize("weights", [[], ["--int8"]])
+def test_generation_gives_eagers_text(run, distilgpt2, weights):
+    output = run("examples/generate.py", "--model", distilgpt2, "--tokens", "3", *weights)
+    eager, fused, launches, *rates = output.splitlines()
+    assert len(rates) == (DEVICE == "cuda")
     assert eager.split(maxsplit=1)[1] == fused.split(maxsplit=1)[1]
     assert int(launches.split()[0]) >= 3 * 13
 
