@@ -47,6 +47,15 @@ def kernel_times(name: str) -> str:
     return table(["Case", "Copy, µs", "Inductor, µs", "nvfuser, µs", "Of copy speed"], rows)
 
 
+def against_peers(name: str, peers: dict[str, str]) -> str:
+    """`peers` maps back ends to their headings."""
+    rows = (
+        [case, f"{row['copy_us']:.1f}", *(f"{row[backend]['us']:.1f}" for backend in (*peers, "nvfuser"))]
+        for case, row in cases(name).items()
+    )
+    return table(["Case, µs", "Copy", *peers.values(), "nvfuser"], rows)
+
+
 def row_sweep() -> str:
     results = cases("row_sweep")
     labels = [name.removeprefix("sum_") for name in results if name.startswith("sum_")]
@@ -97,6 +106,12 @@ def main() -> None:
         "families": families(),
         "kernels": kernel_times("kernels"),
         "ragged": kernel_times("ragged"),
+        "irregular": against_peers("irregular", {"inductor": "Inductor"}),
+        "cached": against_peers("cached", {"inductor": "Inductor"}),
+        "skinny": against_peers(
+            "skinny",
+            {"eager": "Eager", "inductor": "Inductor", "inductor:max-autotune-no-cudagraphs": "max-autotune"},
+        ),
         "row sweep": row_sweep(),
         "step": models("ms", 2),
         "first call": models("first_call_s", 1),
