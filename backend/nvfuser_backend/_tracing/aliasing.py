@@ -73,6 +73,7 @@ def _related_outputs(dynamo_graph: Graph) -> list[tuple[int | None, list[int]]]:
         )
         for group in groups.values()
         if len(group) > 1
+        and any(x._base is not None for x in group.values())
         and len({x.dtype for x in group.values()}) == 1
         and not any(x.requires_grad for x in group.values())
     ]

@@ -122,6 +122,17 @@ def test_a_history_that_one_output_gains_reaches_its_alias(name):
     torch.testing.assert_close(gradient(compiled(program)), gradient(program))
 
 
+@pytest.mark.parametrize("same", [torch.Tensor.float, torch.Tensor.contiguous])
+def test_a_tensor_may_be_returned_twice(same):
+    def program(x):
+        y = x + 1
+        return same(y), y
+
+    x = quarters(4, 8)
+    first, second = compiled(program)(x)
+    assert torch.equal(first, x + 1) and first.data_ptr() == second.data_ptr()
+
+
 def test_a_saved_view_of_an_input_notices_an_update():
     x, weight = leaf(3, 4), quarters(5, 4)
     loss = compiled(lambda x, weight: (x @ weight.t()).sum())(x, weight)
