@@ -9,7 +9,18 @@ import torch
 import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from support import DEVICE, TINY, aten_ops, compiled, counting, kernels, randint, randn, reporting
+from support import (
+    DEVICE,
+    TINY,
+    assert_same,
+    aten_ops,
+    compiled,
+    counting,
+    kernels,
+    randint,
+    randn,
+    reporting,
+)
 
 HALVES = [torch.bfloat16, torch.float16]
 
@@ -162,3 +173,17 @@ def test_other_calls_keep_pytorchs_kernels(program, change, options):
         result = compiled(program, **options)(*args)
     torch.testing.assert_close(result, program(*args), atol=4e-3, rtol=1.6e-2)
     assert "Attention" not in kernels(report)
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda q, k, v: attend(q, k, v).unsqueeze_(0),
+        lambda q, k, v: attend(q, k, v).transpose_(1, 2),
+        lambda q, k, v: attend(q, k, v).transpose(1, 2).contiguous().squeeze_(0),
+        lambda q, k, v: (attend(q := q * 2, k, v), q.squeeze_(0)),
+    ],
+)
+def test_tensors_that_are_reshaped_in_place_keep_eagers_layout(program):
+    args = operands(1, 4, 4, 2, 40, 16)
+    assert_same(compiled(program)(*args), program(*args), atol=4e-3, rtol=1.6e-2)

@@ -18,7 +18,7 @@ from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import guard_or_false, has_free_symbols, statically_known_true
 from torch.nn.attention import SDPBackend
 
-from .editing import arguments_of, redirect
+from .editing import arguments_of, redirect, reshaped_in_place, storages_of
 from .few_queries import generated_attention, has_few_queries
 from .mask_patterns import Pattern, pattern_of
 
@@ -151,14 +151,19 @@ def _unrepeated(call: Node, given: _Call) -> dict[str, Node]:
     return {"key": keys, "value": values} if fits else {}
 
 
+def _last_in_any_layout(call: Node) -> Node:
+    last = call
+    while len(last.users) == 1 and (user := next(iter(last.users))).target in _ANY_LAYOUT:
+        last = user
+    return last
+
+
 def _keep_layout(call: Node) -> None:
     """Each kernel has its own, and a later `view` or the caller may rely on the one that Dynamo saw.
 
     It is restored as late as possible, since most programs make the result contiguous themselves.
     """
-    last = call
-    while len(last.users) == 1 and (user := next(iter(last.users))).target in _ANY_LAYOUT:
-        last = user
+    last = _last_in_any_layout(call)
     strides = [x if isinstance(x, int) else x.node.hint or math.inf for x in _example(last).stride()]
     order = sorted(range(len(strides)), key=lambda dim: -strides[dim])
     with last.graph.inserting_after(last):
@@ -170,12 +175,14 @@ def simplify_attention(module: GraphModule, eager_draws: bool = False, generates
     """With `eager_draws`, calls with dropout keep their kernel, since each draws in its own way."""
     known: dict[Any, Pattern] = {}
     changes = []
+    reshaped = reshaped_in_place(module.graph)
     for call in module.graph.find_nodes(op="call_function", target=_ATTENTION):
         given = arguments_of(call, _PARAMETERS)
         examples = [operand.meta.get("example_value") for operand in call.all_input_nodes]
         if (
             all(isinstance(x, FakeTensor | torch.SymInt | torch.SymFloat | torch.SymBool) for x in examples)
             and _example(call).device.type in ("cpu", "cuda")
+            and not any(reshaped & storages_of(x) for x in (*call.all_input_nodes, _last_in_any_layout(call)))
             and not (eager_draws and given.get("dropout_p"))
         ):
             query = _example(given["query"])

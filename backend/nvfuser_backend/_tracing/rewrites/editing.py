@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
+from torch._ops import OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import FakeTensor
-from torch.fx import Node, map_arg
+from torch.fx import Graph, Node, map_arg
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_leaves
 
@@ -30,6 +30,20 @@ def storages_of(node: Node) -> set[StorageWeakRef]:
         for x in values
         if isinstance(x, FakeTensor) and x.layout == torch.strided
     }
+
+
+def reshaped_in_place(graph: Graph) -> set[StorageWeakRef]:
+    """The memory under ops such as `squeeze_`. Its traced values show the shapes after them, not before."""
+
+    def reshapes(node: Node) -> bool:
+        name = node.target if node.op == "call_method" else getattr(node.target, "__name__", "")
+        name = str(name).partition(".")[0]
+        op = getattr(torch.ops.aten, name, None) if name.endswith("_") else None
+        return isinstance(op, OpOverloadPacket) and any(
+            torch.Tag.inplace_view in getattr(op, overload).tags for overload in op.overloads()
+        )
+
+    return {storage for node in graph.nodes if reshapes(node) for storage in storages_of(node)}
 
 
 def arguments_of(call: Node, positional: Sequence[str]) -> dict[str, Any]:
