@@ -40,7 +40,7 @@ struct CudaDriver {
 
   // A CUlaunchAttribute, with its 64-byte union.
   struct LaunchAttribute {
-    enum class Kind { ClusterDimensions = 4, ProgrammaticStreamSerialization = 6 };
+    enum class Kind { Ignored = 0, ClusterDimensions = 4, ProgrammaticStreamSerialization = 6 };
 
     Kind kind;
     alignas(8) std::array<unsigned, 16> value{};

@@ -43,7 +43,7 @@ auto askInOrder(const Ask& ask, std::type_identity<std::variant<Kinds...>> /*kin
 }  // namespace
 
 std::variant<KernelPlan, Refusal> planKernel(const Region& region, const SchedulerOptions& options,
-                                             SizeOracle& oracle) {
+                                             SizeOracle& oracle, bool follows_generated) {
   const auto plan_as = [&]<typename Kind>() -> std::optional<KernelPlan> {
     if (!Kind::matches(region)) {
       return std::nullopt;
@@ -51,7 +51,7 @@ std::variant<KernelPlan, Refusal> planKernel(const Region& region, const Schedul
     for (Kind& candidate : Kind::candidates(region, options.device, oracle)) {
       if (candidate.shared_bytes <= options.device.shared_bytes_per_block) {
         candidate.starts_early = options.device.overlaps_kernels && options.device.architecture >= 90 &&
-                                 (candidate.starts_early || isShort(candidate));
+                                 (candidate.starts_early || (follows_generated && isShort(candidate)));
         return std::move(candidate);
       }
     }

@@ -28,9 +28,10 @@ struct SchedulerOptions {
   std::optional<bool> generate_products;  // None: where that is faster.
 };
 
-// The first candidate that fits the device.
+// The first candidate that fits the device. A short kernel starts early only after a generated one: after a
+// library's, the loads that it can no longer move cost more than the overlap saves.
 std::variant<KernelPlan, Refusal> planKernel(const Region& region, const SchedulerOptions& options,
-                                             SizeOracle& oracle);
+                                             SizeOracle& oracle, bool follows_generated = false);
 
 // Nothing if no kind offers ATen as an alternative for it.
 std::optional<double> libraryMicroseconds(const Expr& expr, const DeviceProperties& device,

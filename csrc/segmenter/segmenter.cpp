@@ -229,6 +229,7 @@ std::vector<Segment> segmentFusion(Fusion& fusion, const SchedulerOptions& optio
   storeUpdatesOnce(fusion, partition);
 
   std::vector<Segment> segments;
+  bool follows_generated = false;
   for (const int number : executionOrder(partition)) {
     const Group& group = partition[number];
     if (group.evaluated != nullptr && isElidedCopy(*group.evaluated)) {
@@ -236,11 +237,13 @@ std::vector<Segment> segmentFusion(Fusion& fusion, const SchedulerOptions& optio
     }
     if (group.evaluated != nullptr) {
       segments.push_back({{group.inputs, {group.evaluated}, group.roots}, std::nullopt, group.reason});
+      follows_generated &= group.evaluated->isView();
     } else if (Region region = partition.regionOf({number}); !region.outputs.empty()) {
-      std::variant<KernelPlan, Refusal> plan = planKernel(region, options, oracle);
+      std::variant<KernelPlan, Refusal> plan = planKernel(region, options, oracle, follows_generated);
       NVF_ASSERT(std::holds_alternative<KernelPlan>(plan), "a segment that was accepted ",
                  std::get<Refusal>(plan).reason);
       segments.push_back({std::move(region), std::get<KernelPlan>(std::move(plan)), group.reason});
+      follows_generated = true;
     }
   }
   return segments;

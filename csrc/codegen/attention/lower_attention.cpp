@@ -18,10 +18,10 @@ void defineHoles(CodeBuilder& code, const AttentionPlan& plan, KernelContext& co
     return functor;
   };
   const auto term_of = [&](AttentionPlan::Space space) { return plan.spaces[space].term.value(); };
-  code.append(of_rows(AttentionPlan::kQuery, AttentionPlan::kLanes, kExcessColumns)
-                  ->packing("query", {term_of(AttentionPlan::kQuery)}));
+  code.append(of_rows(AttentionPlan::Queries, AttentionPlan::kLanes, kExcessColumns)
+                  ->packing("query", {term_of(AttentionPlan::Queries)}));
   for (const auto& [space, name] :
-       {std::pair(AttentionPlan::kKey, "key"), std::pair(AttentionPlan::kValue, "value")}) {
+       {std::pair(AttentionPlan::Keys, "key"), std::pair(AttentionPlan::Values, "value")}) {
     Functor functor(context, plan.spaces[space], AttentionPlan::kLanes);
     functor.addIndex("head", {0, 1}, false, 0);
     functor.addIndex("position", {2}, false, AttentionPlan::kTileKeys);
@@ -29,10 +29,10 @@ void defineHoles(CodeBuilder& code, const AttentionPlan& plan, KernelContext& co
     code.append(functor.packing(name, {term_of(space)}, axisBit(2) | axisBit(3)));
   }
   code.append(
-      plan.spaces.size() > AttentionPlan::kBias
-          ? of_rows(AttentionPlan::kBias, 1, excess_keys)->giving("bias", {}, term_of(AttentionPlan::kBias))
+      plan.spaces.size() > AttentionPlan::Biases
+          ? of_rows(AttentionPlan::Biases, 1, excess_keys)->giving("bias", {}, term_of(AttentionPlan::Biases))
           : function("bias", "Index, Index, bool, auto& result", {Statement::Kind::Line, "result[0] = 0;"}));
-  code.append(of_rows(AttentionPlan::kResult, 1, 0)->storingSums("finish"));
+  code.append(of_rows(AttentionPlan::Results, 1, 0)->storingSums("finish"));
 }
 
 }  // namespace
@@ -44,7 +44,7 @@ LoweredKernels lowerKind(const AttentionPlan& plan, const std::string& name, Ker
   CodeBuilder code;
   defineHoles(code, plan, context);
 
-  const ElementGraph& keys = plan.spaces[AttentionPlan::kKey];
+  const ElementGraph& keys = plan.spaces[AttentionPlan::Keys];
   const Sym blocks = plan.heads() * plan.rowTiles() * plan.blocks;
   Indexer indexer(code, context, keys);
   const Coordinates tile =

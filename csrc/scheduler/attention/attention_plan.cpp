@@ -34,7 +34,7 @@ void splitKeys(AttentionPlan& plan, const DeviceProperties& device, const SizeOr
   constexpr int64_t kMostWarps = 8;
   constexpr int64_t kMostClusterBlocks = 8;  // Eight larger ones do not run side by side on an H100.
   constexpr int64_t kUsualKeys = 2048;       // A cache of dynamic length grows.
-  const Sym& keys = plan.spaces[AttentionPlan::kKey].extents[2];
+  const Sym& keys = plan.spaces[AttentionPlan::Keys].extents[2];
   const int64_t tiles =
       ceilDiv(std::max(oracle.estimate(keys), keys.isConstant() ? 1 : kUsualKeys), AttentionPlan::kTileKeys);
   const int64_t clusters = oracle.estimate(plan.heads()) * plan.rowTiles();
@@ -85,8 +85,8 @@ std::vector<AttentionPlan> AttentionPlan::candidates(const Region& region, const
   splitKeys(plan, device, oracle);
 
   double instructions = 0;
-  for (const Space space : {kQuery, kKey, kValue}) {
-    const int64_t times = space == kQuery ? plan.warps * plan.blocks * 8 : plan.rowTiles();
+  for (const Space space : {Queries, Keys, Values}) {
+    const int64_t times = space == Queries ? plan.warps * plan.blocks * 8 : plan.rowTiles();
     for (const Node& node : plan.spaces[space].nodes) {
       instructions +=
           instructionsOf(node) * static_cast<double>(oracle.estimate(plan.spaces[space].points()) * times);
@@ -106,7 +106,7 @@ std::optional<double> AttentionPlan::libraryMicroseconds(const Expr& expr, const
 }
 
 std::ostream& operator<<(std::ostream& out, const AttentionPlan& plan) {
-  return out << "keys [" << join(plan.spaces[AttentionPlan::kKey].extents) << "], split over " << plan.warps
+  return out << "keys [" << join(plan.spaces[AttentionPlan::Keys].extents) << "], split over " << plan.warps
              << " warps and " << plan.blocks << " blocks; " << plan.rows << " queries a cluster";
 }
 

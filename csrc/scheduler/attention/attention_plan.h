@@ -7,7 +7,7 @@ namespace nvf {
 
 struct AttentionPlan : Plan {
   // The spaces. Each has the shape of its tensor, and the last is there only if the op has a bias.
-  enum Space { kResult, kQuery, kKey, kValue, kBias };
+  enum Space { Results, Queries, Keys, Values, Biases };
   static constexpr int64_t kLanes = 8;
   static constexpr int64_t kTileKeys = 16;
 
@@ -21,7 +21,7 @@ struct AttentionPlan : Plan {
   int64_t tiles_tested;  // A warp reads the bias of so many tiles at once, to see which it may skip.
 
   // Of the keys, over all batches.
-  Sym heads() const { return spaces[kKey].extents[0] * spaces[kKey].extents[1]; }
+  Sym heads() const { return spaces[Keys].extents[0] * spaces[Keys].extents[1]; }
   int64_t rowTiles() const { return (group_rows + rows - 1) / rows; }
 
   static bool matches(const Region& region);

@@ -202,7 +202,7 @@ double estimateMicroseconds(const SkinnyProblem& problem, const SkinnyTiling& ti
       {leastBytes(spaces, problem.oracle), through_l2 / kSpeedOfL2, instructions / kInstructionsPerByte});
   const double waves =
       std::ceil(static_cast<double>(problem.blocksOf(tiling) * launch.warps * kWarpSize) /
-                static_cast<double>(device.multiprocessors * device.threads_per_multiprocessor / 2));
+                (0.5 * static_cast<double>(device.multiprocessors * device.threads_per_multiprocessor)));
   // With more rows, their fragments take the registers that loads of weights would wait in.
   const double slowing = 1 + std::pow(std::max(rows - 8, 0.0) / 64, 2);
   return slowing * std::max(bytes / device.bytes_per_microsecond, (rounds + 1) * waves * kRoundMicroseconds);

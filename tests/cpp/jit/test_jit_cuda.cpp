@@ -165,7 +165,7 @@ class CudaLaunch : public testing::Test {
     };
     driver.launch_kernel_ex = [](const auto* config, auto...) {
       return note(config->grid[0], " x ", config->block[0], " with ", config->shared_bytes, " in ",
-                  config->attributes->dimensions[0]);
+                  config->attributes->value[0]);
     };
     kernel.emplace(driver, kPrimary, "probe", "", 200000);
   }
@@ -192,6 +192,18 @@ TEST_F(CudaLaunch, RaisesEachLimitOnceAndOnlyWhenNeeded) {
   EXPECT_EQ(launch({16, 64, 99999, 16}), Calls{"16 x 64 with 99999 in 16"});
 }
 
+TEST_F(CudaLaunch, AsksForEachAttributeThatTheShapeNeeds) {
+  driver.launch_kernel_ex = [](const auto* config, auto...) {
+    for (const auto& [kind, value] : std::span(config->attributes, config->attribute_count)) {
+      note(static_cast<int>(kind), " is ", value[0]);
+    }
+    return 0;
+  };
+  EXPECT_EQ(launch({.starts_early = true}), Calls{"6 is 1"});
+  EXPECT_EQ(launch({.blocks = 4, .blocks_per_cluster = 4, .starts_early = true}),
+            (Calls{"4 is 4", "6 is 1"}));
+}
+
 TEST_F(CudaLaunch, GivesAThreadAContextButNeverTakesOneAway) {
   current = nullptr;
   EXPECT_EQ(launch({}), Calls{"1 x 1 with 0"});
@@ -210,7 +222,7 @@ TEST_F(CudaLaunch, ClustersAreAsLargeAsTheDriverAllows) {
   driver.primary_context_retain = [](auto* context, auto) { return *context = kPrimary, 0; };
   driver.device_get_attribute = [](int* value, auto...) { return *value = 1, 0; };
   driver.count_active_clusters = [](int* clusters, auto, const auto* config) {
-    return *clusters = config->attributes->dimensions[0] <= most_blocks ? 1 : 0, 0;
+    return *clusters = config->attributes->value[0] <= most_blocks ? 1 : 0, 0;
   };
   for (const auto& [group, expected] : {std::pair(18U, 16), {10U, 8}, {3U, 2}, {0U, 1}}) {
     most_blocks = group;

@@ -117,7 +117,8 @@ def only(write):
 @pytest.mark.parametrize("name", WRITES)
 def test_a_write_through_views_moves_only_its_elements(name, dynamic):
     launches, write = WRITES[name]
-    report = check_in_place(only(write), *arguments(), dynamic=dynamic)
+    on_host = ["lift_fresh_copy"] if name == "a number" and DEVICE == "cuda" else []
+    report = check_in_place(only(write), *arguments(), dynamic=dynamic, aten=on_host)
     assert dynamic or kernels(report) == ["PointWise"] * launches, report
 
 

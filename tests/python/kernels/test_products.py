@@ -329,3 +329,26 @@ def test_the_library_keeps_what_it_does_faster():
 )
 def test_the_option_decides_what_is_generated(choice, size, aten):
     check(F.linear, ternary(1, size), ternary(size, size), aten=aten, options={"generate_products": choice})
+
+
+def test_only_weights_that_no_kernel_writes_are_read_before_the_wait():
+    def program(x, fixed, updated, computed):
+        updated[3] = 1
+        for w in (fixed, updated, computed.cumsum(0) % 2):
+            x = F.linear(x, w).sign()
+        return x
+
+    with reporting() as report:
+        operands = [ternary(2, 64), *(ternary(64, 64) for _ in range(3))]
+        result = compiled(program, **ALWAYS)(*map(torch.clone, operands))
+    assert torch.equal(result, program(*operands))
+    assert re.findall(r"reads_early = (\d)", source_of(report)) == ["1", "0", "0"]
+
+
+def test_a_short_kernel_starts_early_only_after_a_generated_one():
+    def program(x, w):
+        return (x @ w).softmax(0).softmax(1)
+
+    report = check(program, randn(80, 40), randn(40, 48), aten=["mm"])
+    starts_early = ["followEarlierKernels" in segment.source for segment in report.segments if segment.source]
+    assert starts_early == [False, DEVICE != "cuda" or torch.cuda.get_device_capability() >= (9, 0)]
