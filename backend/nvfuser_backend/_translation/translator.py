@@ -12,10 +12,12 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import map_aggregate, map_arg
 from torch.utils._pytree import tree_leaves
 
+from .._diagnostics.messages import logger
 from .._interop.aten_ops import is_extension_op, may_see_storage
 from .._interop.source_lines import source_line
 from .._interop.symbols import expression_of
 from .._options import Options
+from .._running.control_flow import runner_of
 from .._running.program import FusionStep, Program, PythonStep, Slot
 from .early_updates import update_inputs_before_cuts
 from .fusion_builder import FusionBuilder, NeedsPythonError
@@ -30,8 +32,17 @@ def _may_have_effects(node: Node) -> bool:
     return isinstance(node.target, torch._ops.HigherOrderOperator) or is_extension_op(node.target)
 
 
+@functools.cache
+def _warn_of_flex_attention() -> None:
+    logger.warning(
+        "nvfuser has no kernel for flex_attention. It runs unfused, with all its scores in memory."
+    )
+
+
 class _Translator:
-    def __init__(self, module: GraphModule, device: torch.device, options: Options, ends: set[Node]) -> None:
+    def __init__(
+        self, module: GraphModule, phase: str, device: torch.device, options: Options, ends: set[Node]
+    ) -> None:
         """A fusion closes after each of `ends`."""
         self._module, self._ends = module, ends
         self._steps: list[FusionStep | PythonStep] = []
@@ -43,8 +54,11 @@ class _Translator:
             FusionBuilder, device, options, self._size_sources, may_see_storage(module.graph)
         )
         self._builder = self._new_builder()
+        self._phase = phase
+        # A region that repeats is one subgraph, called many times.
+        self._compile = functools.cache(lambda subgraph: translate(subgraph, phase, device, options))
 
-    def run(self, phase: str) -> Program:
+    def run(self) -> Program:
         for node in self._module.graph.nodes:
             if node.op == "placeholder":
                 self._place(node)
@@ -58,13 +72,13 @@ class _Translator:
             if node in self._ends:
                 self._close_fusion()
         (results,) = self._module.graph.output_node().args
-        assert isinstance(results, list | tuple)
+        results = results if isinstance(results, list | tuple) else [results]  # As a loop's condition is.
         self._done.remove(self._module.graph.output_node())
         self._close_fusion()
         outputs = [self._slots[x] if isinstance(x, Node) else self._new_slot(x) for x in results]
         inputs = len(self._module.graph.find_nodes(op="placeholder"))
         _drop_unused_bookkeeping(self._steps, outputs)
-        return Program(self._steps, self._initial[inputs:], outputs, phase)
+        return Program(self._steps, self._initial[inputs:], outputs, self._phase)
 
     def _new_slot(self, value: Any = None) -> int:
         self._initial.append(value)
@@ -103,16 +117,25 @@ class _Translator:
     def _as_argument(self, value: Any) -> Any:
         return Slot(self._slots[value]) if isinstance(value, Node) else value
 
+    def _with_compiled_subgraph(self, value: Any) -> Any:
+        constant = self._initial[self._slots[value]] if isinstance(value, Node) else None
+        return self._compile(constant) if isinstance(constant, GraphModule) else self._as_argument(value)
+
     def _add_python_step(self, node: Node, reason: str) -> None:
         assert callable(node.target)
         self._place(node)
+        runner = runner_of(node.target)
+        if node.target is torch.ops.higher_order.flex_attention:
+            _warn_of_flex_attention()
         self._steps.append(
             PythonStep(
                 getattr(node.target, "_opname", None) or getattr(node.target, "__name__", str(node.target)),
-                reason,
+                "the host picks which of its compiled subgraphs run" if runner else reason,
                 source_line(node),
-                node.target,
-                map_aggregate((node.args, node.kwargs), self._as_argument),
+                runner or node.target,
+                map_aggregate(
+                    (node.args, node.kwargs), self._with_compiled_subgraph if runner else self._as_argument
+                ),
                 [self._slots[x] for x in node.all_input_nodes],
                 self._slots[node],
             )
@@ -177,4 +200,4 @@ def translate(module: GraphModule, phase: str, device: torch.device, options: Op
     _move_getitems_up(module)
     _trace_replayed_draws(module)
     _name_devices_in_full(module)
-    return _Translator(module, device, options, update_inputs_before_cuts(module.graph)).run(phase)
+    return _Translator(module, phase, device, options, update_inputs_before_cuts(module.graph)).run()

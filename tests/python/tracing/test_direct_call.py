@@ -70,7 +70,7 @@ def test_a_graph_with_a_python_step_keeps_them(wrapped):
 
     x = quarters(3)
     assert_same(compiled(program)(x), program(x))
-    assert wrapped == [True]
+    assert wrapped == [True, True]  # The predicate, and the branch.
 
 
 def test_an_update_raises_the_version(wrapped):
