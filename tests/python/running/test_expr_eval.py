@@ -108,7 +108,10 @@ def test_a_higher_order_op_cuts_the_graph(sign):
     def program(x):
         return torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x.cos(), [x]) + 1
 
-    check(program, sign * randn(8).abs(), kernels_are=["Reduction", "PointWise"], aten=["cond"])
+    report = check(
+        program, sign * randn(8).abs(), kernels_are=["Reduction", *2 * ["PointWise"]], aten=["cond"]
+    )
+    assert report.segments[1].ops == ["sin" if sign > 0 else "cos"]
 
 
 @pytest.mark.parametrize("update", ["in a kernel", "in ATen"])
