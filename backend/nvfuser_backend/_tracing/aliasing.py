@@ -8,11 +8,12 @@ from typing import Any
 from torch import Tensor
 from torch._guards import TracingContext
 from torch._subclasses.fake_tensor import FakeTensor, get_plain_tensors
-from torch.fx import Graph, Node
+from torch.fx import Graph
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from .._extension import _C
 from .._running.program import Compiled
+from .rewrites.editing import example_of
 
 
 def updated_inputs(count: int) -> list[bool]:
@@ -39,9 +40,6 @@ def _related_outputs(dynamo_graph: Graph) -> list[tuple[int | None, list[int]]]:
 
     def base_of(x: Tensor) -> int:
         return id(x if x._base is None else x._base)
-
-    def example_of(end: Any) -> Any:
-        return end.meta.get("example_value") if isinstance(end, Node) else None
 
     inputs = map(example_of, dynamo_graph.find_nodes(op="placeholder"))
     given = {base_of(x) for x in inputs if isinstance(x, Tensor)}

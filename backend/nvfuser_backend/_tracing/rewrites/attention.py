@@ -16,7 +16,7 @@ from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import guard_or_false, has_free_symbols, statically_known_true
 from torch.nn.attention import SDPBackend
 
-from .editing import arguments_of, redirect, reshaped_in_place, storages_of
+from .editing import arguments_of, example_of, redirect, reshaped_in_place, storages_of
 from .few_queries import generated_attention, has_few_queries
 from .layouts import ANY_LAYOUT, keep_layout, last_in_any_layout
 from .mask_patterns import Pattern, pattern_of
@@ -104,18 +104,13 @@ def _attend(pattern: Pattern | None, unrepeated: dict[str, Tensor], generates: b
     return result if blind_rows is None else result.masked_fill(blind_rows, 0)
 
 
-def _example(node: Node) -> Tensor:
-    value: Tensor = node.meta["example_value"]
-    return value
-
-
 def _mask_pattern(module: GraphModule, given: _Call, known: dict[Any, Pattern]) -> Pattern | None:
     mask = given.get("attn_mask")
     if mask is None or given.get("is_causal", False) is not False:
         return None
-    scores = *_example(given["query"]).shape[:-1], _example(given["key"]).shape[-2]
-    sizes = zip(reversed(_example(mask).shape), reversed(scores), strict=False)
-    if not 2 <= _example(mask).ndim <= len(scores) or not all(
+    scores = *example_of(given["query"]).shape[:-1], example_of(given["key"]).shape[-2]
+    sizes = zip(reversed(example_of(mask).shape), reversed(scores), strict=False)
+    if not 2 <= example_of(mask).ndim <= len(scores) or not all(
         guard_or_false(own == 1) or guard_or_false(own == wanted) for own, wanted in sizes
     ):
         return None
@@ -132,7 +127,7 @@ def _before_repeating(heads: Node, call: Node) -> Node | None:
     expand = heads.args[0]
     if expand.target != "expand" or not isinstance(expand.args[0], Node):
         return None
-    source, spread, merged = _example(expand.args[0]), _example(expand), _example(heads)
+    source, spread, merged = example_of(expand.args[0]), example_of(expand), example_of(heads)
     if spread.ndim != 5 or has_free_symbols((spread, merged)):
         return None
     batch, groups, times, length, width = spread.shape
@@ -146,19 +141,19 @@ def _before_repeating(heads: Node, call: Node) -> Node | None:
 
 def _unrepeated(call: Node, given: _Call) -> dict[str, Node]:
     keys, values = (_before_repeating(given[name], call) for name in ("key", "value"))
-    query = _example(given["query"])
+    query = example_of(given["query"])
     if keys is None or values is None or query.ndim != 4 or has_free_symbols(query):
         return {}
-    heads = {_example(given[name]).shape[1] for name in ("query", "key", "value")}
-    fits = len(heads) == 1 and _example(keys).shape[1] == _example(values).shape[1]
+    heads = {example_of(given[name]).shape[1] for name in ("query", "key", "value")}
+    fits = len(heads) == 1 and example_of(keys).shape[1] == example_of(values).shape[1]
     return {"key": keys, "value": values} if fits else {}
 
 
 def _may_be_generated(call: Node, given: _Call) -> bool:
-    example = {name: x.meta["example_value"] if isinstance(x, Node) else x for name, x in given.items()}
+    example = {name: example_of(x) for name, x in given.items()}
     query, key = example["query"], example["key"]
     return (
-        (has_few_queries(query) and not _example(call).requires_grad)
+        (has_few_queries(query) and not example_of(call).requires_grad)
         or has_small_windows(query, key)
         or (
             query.element_size() == 2
@@ -175,10 +170,10 @@ def simplify_attention(module: GraphModule, eager_draws: bool = False, generates
     reshaped = reshaped_in_place(module.graph)
     for call in module.graph.find_nodes(op="call_function", target=_ATTENTION):
         given = arguments_of(call, _PARAMETERS)
-        examples = [operand.meta.get("example_value") for operand in call.all_input_nodes]
+        examples = map(example_of, call.all_input_nodes)
         if (
             all(isinstance(x, FakeTensor | torch.SymInt | torch.SymFloat | torch.SymBool) for x in examples)
-            and _example(call).device.type in ("cpu", "cuda")
+            and example_of(call).device.type in ("cpu", "cuda")
             and not any(reshaped & storages_of(x) for x in (*call.all_input_nodes, last_in_any_layout(call)))
             and not (eager_draws and given.get("dropout_p"))
         ):

@@ -28,9 +28,14 @@ def is_view_node(node: Node) -> bool:
     return is_view(node.target) if isinstance(node.target, OpOverload) else node.target is operator.getitem
 
 
+def example_of(argument: Any) -> Any:
+    """What Dynamo traced for a node, if anything. Any other argument stands for itself."""
+    return argument.meta.get("example_value") if isinstance(argument, Node) else argument
+
+
 def storages_of(node: Node) -> set[StorageWeakRef]:
     """The memory of a Dynamo node's results."""
-    values = tree_leaves(node.meta.get("example_value"))
+    values = tree_leaves(example_of(node))
     return set(node.meta.get(ALSO_STORED_IN, ())) | {
         StorageWeakRef(x.untyped_storage())
         for x in values
@@ -42,8 +47,7 @@ def reshaped_in_place(graph: Graph) -> set[StorageWeakRef]:
     """The memory under ops such as `squeeze_`. Its traced values show the shapes after them, not before."""
 
     def reshapes(node: Node) -> bool:
-        name = node.target if node.op == "call_method" else getattr(node.target, "__name__", "")
-        name = str(name).partition(".")[0]
+        name = name_of(node)
         op = getattr(torch.ops.aten, name, None) if name.endswith("_") else None
         return isinstance(op, OpOverloadPacket) and any(
             torch.Tag.inplace_view in getattr(op, overload).tags for overload in op.overloads()

@@ -12,7 +12,7 @@ from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from .editing import ALSO_STORED_IN, arguments_of, storages_of
+from .editing import ALSO_STORED_IN, arguments_of, example_of, storages_of
 
 aten = torch.ops.aten
 
@@ -23,10 +23,7 @@ def _returned_operand(node: Node) -> Node | None:
     if node.op != "call_function" or node.target not in _DROPOUTS:
         return None
     given = arguments_of(node, ("input", "p", "training"))
-    p, training = (
-        x.meta.get("example_value") if isinstance(x, Node) else x
-        for x in (given.get("p", 0.5), given.get("training", given.get("train", True)))
-    )
+    p, training = map(example_of, (given.get("p", 0.5), given.get("training", given.get("train", True))))
     drops_nothing = training is False or (
         isinstance(p, float | int | torch.SymFloat) and guard_or_false(p == 0)
     )

@@ -11,7 +11,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from .editing import arguments_of, redirect, reshaped_in_place, storages_of
+from .editing import arguments_of, example_of, name_of, redirect, reshaped_in_place, storages_of
 from .few_queries import has_plain_operands
 from .layouts import keep_layout
 from .tiled_attention import attend_without_lists, autograd_allows, row_shifts
@@ -40,30 +40,24 @@ _HARMLESS = (
 _Step = tuple[str, tuple[Any, ...]]
 
 
-def _name_of(node: Any) -> str:
+def _builtin_name(node: Any) -> str:
     """That of a method, or of one of PyTorch's or Python's own functions."""
     if not isinstance(node, Node) or node.op not in ("call_method", "call_function"):
         return ""
-    if isinstance(node.target, str):
-        return node.target
-    name = getattr(node.target, "__name__", "")
-    homes = (torch, torch.nn.functional, operator)
-    return name if any(getattr(home, name, None) is node.target for home in homes) else ""
-
-
-def _example(value: Any) -> Any:
-    return value.meta.get("example_value") if isinstance(value, Node) else value
+    name, homes = name_of(node), (torch, torch.nn.functional, operator)
+    is_known = node.op == "call_method" or any(getattr(home, name, None) is node.target for home in homes)
+    return name if is_known else ""
 
 
 def _changes_only_the_type(node: Node) -> bool:
-    if _name_of(node) == "dropout":
+    if _builtin_name(node) == "dropout":
         given = arguments_of(node, ("input", "p", "training"))
         return node.target is torch.nn.functional.dropout and (
             given.get("p") == 0 or given.get("training") is False
         )
-    if _name_of(node) not in _CASTS:
+    if _builtin_name(node) not in _CASTS:
         return False
-    before, after = _example(node.args[0]), _example(node)
+    before, after = example_of(node.args[0]), example_of(node)
     return (
         isinstance(after, Tensor)
         and after.device == before.device
@@ -76,17 +70,17 @@ def _is_like(value: Any, scores: Tensor) -> bool:
 
 
 def _step_before(node: Node, scores: Tensor) -> tuple[Node, _Step] | None:
-    name = _name_of(node).removesuffix("_")
+    name = _builtin_name(node).removesuffix("_")
     name = _SYNONYMS.get(name, name)
     if node.kwargs or _STEPS.get(name) != len(node.args) - 1:
         return None
     source, *others = node.args
-    if name in ("add", "mul") and not _is_like(_example(source), scores):
+    if name in ("add", "mul") and not _is_like(example_of(source), scores):
         source, others = others[0], [source]
     is_plain = (
         isinstance(x, int | float)
         or (isinstance(x, FakeTensor) and not x.requires_grad and x.dtype != torch.float64)
-        for x in map(_example, others)
+        for x in map(example_of, others)
     )
     return (source, (name, tuple(others))) if isinstance(source, Node) and all(is_plain) else None
 
@@ -96,14 +90,14 @@ def _chain_before(last: Node) -> tuple[list[Node], list[_Step]] | None:
     chain: list[Node] = []
     steps: list[_Step] | None = None
     node: Any = last.args[0]
-    scores = _example(node)
-    while isinstance(node, Node) and len(node.users) == 1 and _is_like(_example(node), scores):
+    scores = example_of(node)
+    while isinstance(node, Node) and len(node.users) == 1 and _is_like(example_of(node), scores):
         chain.insert(0, node)
-        if steps is not None and _name_of(node) == "matmul":
+        if steps is not None and _builtin_name(node) == "matmul":
             return chain, steps
         if node.args and _changes_only_the_type(node):
             node = node.args[0]
-        elif steps is None and _name_of(node) == "softmax" and node.args:
+        elif steps is None and _builtin_name(node) == "softmax" and node.args:
             if arguments_of(node, ("input", "dim")).get("dim") not in (-1, 3):
                 return None
             node, steps = node.args[0], []
@@ -149,26 +143,26 @@ def _suits(chain: list[Node], last: Node) -> bool:
     if len(first.args) != 2 or first.kwargs:
         return False
     node = first
-    while node in chain or (_name_of(node) in _HARMLESS and "out" not in node.kwargs):
+    while node in chain or (_builtin_name(node) in _HARMLESS and "out" not in node.kwargs):
         node = node.next
-    operands = [*map(_example, (*first.args, last.args[1]))]
+    operands = [*map(example_of, (*first.args, last.args[1]))]
     if node is not last or not all(isinstance(x, FakeTensor) and x.ndim == 4 for x in operands):
         return False
-    dtype = _example(first).dtype
+    dtype = example_of(first).dtype
     with operands[0].fake_mode:
         query, keys, value = (x.detach().to(dtype) for x in operands)
         call = {"query": query, "key": keys.mT, "value": value}
     return (
-        dtype == _example(last).dtype
+        dtype == example_of(last).dtype
         and has_plain_operands(call)
-        and not statically_known_true(_example(first).numel() < _FEWEST_SCORES)
+        and not statically_known_true(example_of(first).numel() < _FEWEST_SCORES)
         and autograd_allows(last, [x for node in (*chain, last) for x in node.all_input_nodes])
     )
 
 
 def replace_written_attention(module: GraphModule) -> None:
     reshaped = reshaped_in_place(module.graph)
-    for last in [node for node in module.graph.nodes if _name_of(node) == "matmul"]:
+    for last in [node for node in module.graph.nodes if _builtin_name(node) == "matmul"]:
         found = _chain_before(last) if len(last.args) == 2 and not last.kwargs else None
         if found is None or not _suits(found[0], last):
             continue
@@ -176,7 +170,7 @@ def replace_written_attention(module: GraphModule) -> None:
         if any(reshaped & storages_of(x) for node in (*chain, last) for x in (node, *node.all_input_nodes)):
             continue
         keep_layout(last)
-        redirect(last, _attend, (*chain[0].args, last.args[1], steps, _example(last).dtype), {})
+        redirect(last, _attend, (*chain[0].args, last.args[1], steps, example_of(last).dtype), {})
         for node in reversed(chain):
             module.graph.erase_node(node)
         module.recompile()

@@ -55,6 +55,12 @@ def _listed(lengths: Tensor, entries: Tensor, blocks: list[int], like: Tensor) -
     return named.index_select(2, rows).index_select(3, columns)
 
 
+def _with_lists_applied(visible: Tensor, lists: Sequence[Tensor], blocks: list[int]) -> Tensor:
+    """The first two of `lists` name the blocks where `visible` decides, and any others those shown whole."""
+    partial = visible & _listed(lists[0], lists[1], blocks, visible)
+    return partial | _listed(lists[2], lists[3], blocks, visible) if lists[2:] else partial
+
+
 def _counted(
     visible: Tensor, block_mask: Sequence[Any], axis: int, query: Tensor, decodes: bool = False
 ) -> Tensor:
@@ -65,8 +71,8 @@ def _counted(
     own = lists[:4] if axis == _QUERIES else lists[4:]
     given = [_for_each_head(x, 3 + i % 2, query) for i, x in enumerate(own) if x is not None]
     if decodes and given:
-        visible = visible & _listed(given[0], given[1], blocks, visible)
-        visible, given = visible | _listed(given[2], given[3], blocks, visible) if given[2:] else visible, []
+        visible = _with_lists_applied(visible, given, blocks)
+        given = []
     mask: Tensor = parts.block_mask(visible, given, axis, blocks[axis - 2], blocks[3 - axis])
     return mask
 
