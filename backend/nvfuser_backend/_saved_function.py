@@ -53,7 +53,7 @@ def _compile(contents: dict[str, Any]) -> Compiled:
         wrapped = deserialize_bundled_cache_entry(_EntryUnpickler(io.BytesIO(contents["entry"])).load())
     forward = loader.forward
     assert forward is not None and forward.findings is not None
-    direct = None if forward.findings.needs_wrappers else without_wrappers(forward.program)
+    direct = without_wrappers(forward.program, forward.findings)
     aliasing = Aliasing(forward.findings.updated_inputs, contents["has_subclasses"], [], contents["related"])
     return aliasing.around(direct or wrapped, _refuse_overlap)
 

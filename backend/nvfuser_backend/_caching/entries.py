@@ -44,6 +44,7 @@ class Findings:
 
     updated_inputs: list[bool]
     needs_wrappers: bool
+    dynamic_dims: Sequence[tuple[int, set[int]]] = ()  # Of the outputs that have some, by position.
 
 
 class GraphCode(OutputCode):

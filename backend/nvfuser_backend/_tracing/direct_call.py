@@ -3,10 +3,12 @@
 from typing import Any
 
 from torch._functorch._aot_autograd.descriptors import PlainAOTInput, PlainAOTOutput
+from torch._functorch._aot_autograd.runtime_wrappers import maybe_mark_dynamic_helper
 from torch._functorch._aot_autograd.schemas import MutationType
 from torch._guards import TracingContext
 from torch.fx import Graph
 
+from .._caching.entries import Findings
 from .._interop.aten_ops import is_extension_op
 from .._running.program import Compiled, Program
 
@@ -35,17 +37,34 @@ def needs_no_wrappers(dynamo_graph: Graph, aten_graph: Graph) -> bool:
         _has_the_callers_ends(dynamo_graph, aten_graph)
         # DDP calls each of its pieces with fake tensors first, which a wrapper answers.
         and not context.fakify_first_call
-        # The runtime wrapper raises versions, writes updates back, rebuilds aliases, marks dynamic
-        # dimensions and leaves grad mode as the program did.
+        # The runtime wrapper raises versions, writes updates back, rebuilds aliases and leaves grad
+        # mode as the program did.
         and all(each.mutation_type == MutationType.NOT_MUTATED for each in analysis.input_info)
         and analysis.num_outputs_aliased == 0
-        and not analysis.dynamic_outputs
         and analysis.grad_enabled_mutation is None
         # On the first call it checks that custom ops return no aliases.
         and not any(is_extension_op(node.target) for node in aten_graph.nodes)
     )
 
 
-def without_wrappers(compiled: Compiled) -> Compiled | None:
+def dynamic_dims_of_outputs() -> list[tuple[int, set[int]]]:
+    """Ask while AOTAutograd compiles the forward graph."""
+    analysis: Any = TracingContext.get().fw_metadata
+    return [(i, each.dynamic_dims) for i, each in enumerate(analysis.output_info) if each.dynamic_dims]
+
+
+def without_wrappers(compiled: Compiled, findings: Findings) -> Compiled | None:
     """For a graph that needs none, if it is one fusion."""
-    return compiled.as_one_call() if isinstance(compiled, Program) else None
+    if findings.needs_wrappers or not isinstance(compiled, Program):
+        return None
+    run, dynamic_dims = compiled.as_one_call(), findings.dynamic_dims
+    if run is None or not dynamic_dims:
+        return run
+
+    def call(*args: Any) -> list[Any]:
+        outputs = run(*args)
+        for position, dims in dynamic_dims:  # So that a graph that takes it is dynamic from its first trace.
+            maybe_mark_dynamic_helper(outputs[position], dims)
+        return outputs
+
+    return call

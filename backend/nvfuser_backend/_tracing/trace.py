@@ -20,7 +20,7 @@ from .._running.program import Compiled
 from .aliasing import Aliasing, aliasing_of, any_overlap, updated_inputs
 from .decompositions import decompositions
 from .decompositions.registry import correcting_the_tracer
-from .direct_call import needs_no_wrappers, without_wrappers
+from .direct_call import dynamic_dims_of_outputs, needs_no_wrappers, without_wrappers
 from .guards import guard_attention_kernels
 from .half_ops import marking_half_ops
 from .partition import partition
@@ -89,7 +89,8 @@ def trace(module: GraphModule, example_inputs: Sequence[Any], options: Options, 
         if analysis.bw_donated_idxs:
             analysis.bw_donated_idxs.clear()
         is_direct = is_inference and needs_no_wrappers(module.graph, graph.graph)
-        return cache.compile(graph, "forward", Findings(updated_inputs(input_count), not is_direct))
+        findings = Findings(updated_inputs(input_count), not is_direct, dynamic_dims_of_outputs())
+        return cache.compile(graph, "forward", findings)
 
     backend = aot_autograd(
         inference_compiler=lambda graph, inputs: compile_forward(graph, inputs, is_inference=True),
@@ -112,7 +113,7 @@ def trace(module: GraphModule, example_inputs: Sequence[Any], options: Options, 
     ):
         wrapped: Compiled = correcting_the_tracer()(backend)(module, example_inputs)
     forward, findings = cache.forward()
-    direct = None if findings.needs_wrappers else without_wrappers(forward)
+    direct = without_wrappers(forward, findings)
     aliasing = aliasing_of(module.graph, example_inputs, findings.updated_inputs)
     otherwise = in_eager(module, "an input that it updates overlaps others, and not as when it was traced")
     call = aliasing.around(direct or without_zero_gradients(wrapped, module), otherwise)

@@ -63,6 +63,11 @@ def test_generated_attention_at_other_sizes(saved):
     assert "Attention" in kernels(report)
 
 
+def test_dynamic_outputs_are_marked(saved):
+    function = loaded(saved(lambda x: x.sum(0), quarters(4, 8), dynamic=True))
+    assert function(quarters(5, 7))._dynamo_weak_dynamic_indices == {0}
+
+
 def test_a_loaded_function_can_be_saved_again(saved, tmp_path):
     x = quarters(4)
     loaded(saved(lambda x: -x, x, target="aten")).save_compiled_function(tmp_path / "again")

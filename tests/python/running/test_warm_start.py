@@ -141,12 +141,15 @@ def test_a_report_has_the_lines_of_the_program_that_runs():
         assert segment.lines[0].startswith(f"{file}:2")
 
 
-def test_a_hit_is_called_without_wrappers(monkeypatch):
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_hit_is_called_without_wrappers(monkeypatch, dynamic):
     monkeypatch.setattr(Program, "__call__", None)
     for run in (cold, warm):
         with run():
             x = randn(8)
-            assert_same(compiled(torch.neg)(x), -x)
+            result = compiled(torch.neg, dynamic)(x)
+        assert_same(result, -x)
+        assert getattr(result, "_dynamo_weak_dynamic_indices", None) == ({0} if dynamic else None)
 
 
 def test_the_graph_can_be_retained():

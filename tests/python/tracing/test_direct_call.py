@@ -100,9 +100,26 @@ def test_a_change_of_grad_mode_lasts(wrapped):
 
 
 def test_a_dynamic_output_is_marked_for_the_next_graph(wrapped):
-    result = compiled(lambda x: x * 2, dynamic=True)(quarters(5))
-    assert vars(result)
-    assert wrapped == [True]
+    def program(x):
+        return x.sum(), x * 2, x.sum(1)
+
+    x = quarters(3, 5)
+    torch._dynamo.mark_dynamic(x, 1)
+    results = compiled(program, dynamic=None)(x)
+    assert_same(results, program(x))
+    assert wrapped == [False]
+    assert [getattr(y, "_dynamo_weak_dynamic_indices", None) for y in results] == [None, {1}, None]
+
+    following = compiled(lambda y: y + 1, dynamic=None)
+    following(results[1])
+    with torch.compiler.set_stance("fail_on_recompile"):
+        following(quarters(3, 7))
+
+
+def test_marking_one_output_leaves_the_next_as_it_was():
+    function, x = compiled(lambda x: x.sum(0, keepdim=True), dynamic=True), quarters(3, 5)
+    torch._dynamo.maybe_mark_dynamic(function(x), 0)
+    assert function(x)._dynamo_weak_dynamic_indices == {1}
 
 
 def test_a_subclass_is_taken_apart(wrapped):
