@@ -86,8 +86,8 @@ def plan_instead_of_running(lines):
         lines.extend(describe(plan))
         raise PlannedError
 
-    def finish_with_planner(self, outputs):
-        executor, inputs = finish(self, outputs)
+    def finish_with_planner(self, outputs, *rest):
+        executor, inputs = finish(self, outputs, *rest)
 
         def run(arguments):
             with contextlib.suppress(PlannedError):
