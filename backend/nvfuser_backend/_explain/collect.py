@@ -67,9 +67,11 @@ def _fused_segments(
 
 
 def _python_segment(step: PythonStep, phase: str, times: StepTimes) -> Segment:
+    # A higher-order op may only wrap the op that does the work, as a checkpoint's does with attention.
+    wrapped = [x._opname for x in step.arguments[0] if isinstance(x, torch._ops.OpOverload)]
     return Segment(
         scheduler="ExprEval",
-        ops=[step.name],
+        ops=[step.name, *wrapped],
         reason=f"runs in Python: {step.reason}",
         source=None,
         phase=phase,
@@ -116,11 +118,26 @@ def _sparing_recompile_limit() -> Iterator[None]:
 
 
 def _uncompiled(fn: Callable[..., Any]) -> Any:
-    return fn._orig_mod if isinstance(fn, eval_frame.OptimizedModule) else eval_frame.innermost_fn(fn)
+    if isinstance(fn, eval_frame.OptimizedModule):
+        return fn._orig_mod
+    if isinstance(fn, torch.nn.Module) and fn._compiled_call_impl is not None:  # By Module.compile.
+        return fn._call_impl
+    return eval_frame.innermost_fn(fn)
 
 
 def _call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return fn(*args, **kwargs)
+
+
+def _compiled_call(fn: Callable[..., Any], options: dict[str, Any]) -> Callable[..., Any]:
+    """Through `_call`, which leaves the function's own compilations alone unless its graph breaks."""
+    # Dynamo skips code for good once it has found no graph there.
+    with convert_frame.compile_lock:
+        eval_frame.reset_code(_call.__code__)
+    # As torch.compile(fn) does. Dynamo would skip a step whose tensors are all globals.
+    if hasattr(fn, "__code__"):
+        eval_frame.always_optimize_code_objects[fn.__code__] = True
+    return functools.partial(torch.compile(_call, backend=compile_graph, dynamic=False, options=options), fn)
 
 
 def explain(
@@ -140,8 +157,7 @@ def explain(
         raise RuntimeError("explain(profile=True) cannot run inside another profiler")
     # A graph's replay would hide its segments from the profiler.
     settings = dataclasses.asdict(resolve_options(None, options)) | {"cuda_graphs": False}
-    compiled = torch.compile(_call, backend=compile_graph, dynamic=False, options=settings)
-    run, times = functools.partial(compiled, _uncompiled(fn), args, kwargs), None
+    run, times = functools.partial(_compiled_call(_uncompiled(fn), settings), args, kwargs), None
     with _sparing_recompile_limit(), logging_steps() as log:
         run()
         if profile:

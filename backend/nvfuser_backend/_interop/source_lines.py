@@ -1,6 +1,7 @@
 """Where in the user's program a node came from."""
 
 import functools
+import operator
 import os
 import re
 from pathlib import Path
@@ -21,4 +22,6 @@ def _innermost_own_line(trace: str) -> str:
 
 def source_line(node: Node) -> str:
     """As "path:number: code", or empty. A backward node has the line of its forward op."""
-    return _innermost_own_line(node.stack_trace or "")
+    # The partitioner wraps a checkpoint's random ops in nodes whose results alone keep the trace.
+    traces = (user.stack_trace for user in node.users if user.target is operator.getitem)
+    return _innermost_own_line(node.stack_trace or next(filter(None, traces), ""))

@@ -9,6 +9,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.nn.attention.flex_attention import flex_attention
+from torch.utils.checkpoint import checkpoint
 
 import nvfuser_backend
 from nvfuser_backend import explain, stats
@@ -209,7 +211,42 @@ def test_a_report_spans_graph_breaks_and_the_backward_pass():
     assert ops.index("sin") < ops.index("sum") < ops.index("cos")
 
 
-@pytest.mark.parametrize("wrap", [lambda module: module, compiled], ids=["plain", "compiled"])
+def test_a_checkpointed_step_whose_tensors_are_globals():
+    """As in a script. Dynamo sees no tensor in such a frame."""
+    script = {"checkpoint": checkpoint, "model": nn.Tanh(), "x": randn(8).requires_grad_()}
+    exec("def step(): checkpoint(model, x, use_reentrant=False).sum().backward()", script)
+    report = explain(script["step"])
+    assert [(s.phase, "tanh" in s.ops) for s in report.segments] == [("forward", True), ("backward", True)]
+
+
+def test_checkpointed_attention_shows_in_both_passes_with_its_line():
+    def attend(x):
+        return F.scaled_dot_product_attention(x, x, x).sin()
+
+    x = randn(1, 2, 128, 64, dtype=torch.bfloat16).requires_grad_()
+    report = explain(lambda x: checkpoint(attend, x, use_reentrant=False).sum().backward(), x)
+    attention = [s for s in report.segments if s.ops[-1].startswith("_scaled_dot_product")]
+    assert [segment.phase for segment in attention] == ["forward", "backward", "backward"]
+    assert all("F.scaled_dot_product_attention" in "".join(segment.lines) for segment in attention)
+
+
+def test_checkpointed_attention_that_is_generated():
+    def attend(x):
+        return flex_attention(x, x, x).sin()
+
+    x = randn(1, 1, 32, 16)
+    report = explain(lambda x: checkpoint(attend, x, use_reentrant=False), x)
+    assert kernels(report) == ["Attention"]
+
+
+def compiled_in_place(module):
+    module.compile(backend="nvfuser", options={"target": "aten"})
+    return module
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda module: module, compiled, compiled_in_place], ids=["plain", "compiled", "in place"]
+)
 def test_a_module(wrap):
     assert kernels(explain(wrap(nn.Softmax(-1)), randn(4, 8))) == ["InnerPersistent"]
 
@@ -238,9 +275,22 @@ def test_a_function_that_another_back_end_compiled():
     assert kernels(explain(torch.compile(negate_twice, backend="eager"), randn(8))) == ["PointWise"] * 2
 
 
+def test_a_module_that_was_compiled_in_place_takes_the_reports_options():
+    class Negating(nn.Module):
+        def forward(self, x):
+            return negate_twice(x)
+
+    assert kernels(explain(compiled_in_place(Negating()), randn(8))) == ["PointWise"] * 2
+
+
 def test_an_empty_report_says_why(caplog):
     assert explain(lambda x: x.shape, randn(8)).segments == []
     assert "no graph" in caplog.text
+
+
+def test_an_empty_report_does_not_empty_the_next():
+    assert explain(lambda: None).segments == []
+    assert kernels(explain(nn.Softmax(-1), randn(4, 8))) == ["InnerPersistent"]
 
 
 def test_stats_are_a_snapshot():

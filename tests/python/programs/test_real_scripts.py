@@ -100,7 +100,8 @@ def test_checkpointing_recomputes_the_masks_that_each_forward_pass_drew(settings
                 *(torch.autograd.grad(y, [x, weight], grads) for y in (results, expected))
             )
     assert len({tuple(y.flatten().tolist()) for results in calls for y in results}) == 4
-    assert all(op.endswith("rng_state") for op in beyond_libraries(report)), report
+    in_aten = [s for s in report.segments if not s.source and s.ops[-1] in beyond_libraries(report)]
+    assert all(segment.ops[0].endswith("rng_state") for segment in in_aten), report
     assert "PointWise" in kernels(report)
 
 
@@ -119,7 +120,8 @@ def test_fallback_random_keeps_a_checkpoints_draw_in_its_place_in_eagers_stream(
     x = leaf(8)
     with reporting() as report:
         assert_same(step(compiled(program, fallback_random=True)), step(program))
-    assert aten_ops(report) == ["rand", "run_and_save_rng_state", "run_with_rng_state"], report
+    in_aten = [segment.ops for segment in report.segments if not segment.source]
+    assert in_aten == [["rand"], ["run_and_save_rng_state", "rand"], ["run_with_rng_state", "rand"]], report
 
 
 @torch.library.custom_op("real_scripts::cube", mutates_args=())
