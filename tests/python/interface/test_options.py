@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from nvfuser_backend import explain
+from nvfuser_backend import _options, explain
+from nvfuser_backend._options import resolve_options
 from nvfuser_backend._running import targets
 from nvfuser_backend._running.targets import resolve_target
 from support import assert_same, check, compiled, counting, kernels, randn, reporting
@@ -39,12 +40,63 @@ def test_the_modes_of_torch_compile_are_taken(mode):
             {"options": {"cuda_graphs": "yes"}},
             "cuda_graphs is 'yes'; the valid values are 'auto', True, False",
         ),
+        ({"options": {"triton.cudagraph": True}}, "unknown option 'triton.cudagraph', here and in Inductor"),
+        ({"options": {"max_autotune": 1}}, "max_autotune is 1; the valid values are False, True"),
         ({"options": {"target": "cuda"}}, "the graph has no CUDA tensor"),
     ],
 )
 def test_a_wrong_setting_is_an_error_that_lists_the_right_ones(settings, message):
     with pytest.raises(RuntimeError, match=message):
         torch.compile(program, backend="nvfuser", **settings)(randn(3, 8, device="cpu"))
+
+
+@pytest.mark.parametrize(
+    ("inductors", "ours"),
+    [
+        ({"triton.cudagraphs": True}, {"cuda_graphs": True}),
+        ({"triton.cudagraphs": False}, {"cuda_graphs": False}),
+        ({"epilogue_fusion": False}, {"generate_products": False}),
+        ({"epilogue_fusion": True, "max_autotune": False}, {}),
+        (
+            {"fallback-random": True, "epilogue-fusion": False},
+            {"fallback_random": True, "generate_products": False},
+        ),
+        ({"triton.cudagraphs": True, "cuda_graphs": False}, {"cuda_graphs": False}),
+        ({"generate_products": True, "epilogue_fusion": False}, {"generate_products": True}),
+    ],
+)
+def test_inductors_options_set_ours_unless_those_are_given(inductors, ours, caplog, monkeypatch):
+    monkeypatch.delattr(_options, "_inductors_names")  # These need no look at Inductor.
+    assert resolve_options(None, inductors) == resolve_options(None, ours)
+    assert not caplog.text
+
+
+def test_max_autotune_is_the_mode_of_that_name(monkeypatch):
+    monkeypatch.setitem(_options._MAX_AUTOTUNE, "generate_products", True)
+    assert resolve_options(None, {"max_autotune": True}) == resolve_options("max-autotune")
+    assert resolve_options("max-autotune") != resolve_options()
+
+
+def test_without_epilogue_fusion_the_library_keeps_a_product(monkeypatch):
+    monkeypatch.setenv("NVFUSER_GENERATE_PRODUCTS", "1")
+    x, weight = randn(4, 64), randn(64, 64)
+
+    def schedulers(options):
+        return kernels(explain(lambda x, weight: (x @ weight.t()).relu(), x, weight, options=options))
+
+    assert schedulers({"epilogue_fusion": True}) == ["SkinnyProduct"]
+    assert schedulers({"epilogue_fusion": False}) == ["PointWise"]
+
+
+def test_inductors_other_options_cost_one_warning_for_all_graphs(caplog):
+    _options._say_ignored.cache_clear()
+    options = {"shape_padding": True, "max_autotune": True, "trace.enabled": False, "max-fusion-size": 8}
+    function = torch.compile(program, backend="nvfuser", options=options)
+    for x in (randn(3, 8), randn(2, 3, 8)):
+        assert_same(function(x), program(x))
+    assert caplog.messages == [
+        "nvfuser ignores these options of Inductor: max-fusion-size, shape_padding, trace.enabled"
+    ]
 
 
 def test_explain_checks_its_options():
