@@ -1,5 +1,6 @@
 """Builds one fusion from consecutive nodes of an ATen graph."""
 
+import collections
 import contextlib
 import functools
 import operator
@@ -72,6 +73,7 @@ class FusionBuilder:
         self._size_sources = size_sources
         self._values: dict[Node, Any] = {}
         self._inputs: dict[Node, _C.Val] = {}
+        self._input_storages: collections.Counter[StorageWeakRef] = collections.Counter()
         self._importing: set[Node] = set()
         self._updated: set[Node] = set()
         self.nodes: list[Node] = []
@@ -123,6 +125,7 @@ class FusionBuilder:
             value = node.meta.get("val")
             if isinstance(value, torch.Tensor):
                 self._inputs[node] = self._make_tensor(value)
+                self._input_storages[StorageWeakRef(value.untyped_storage())] += 1
             elif isinstance(value, torch.SymInt):
                 self._inputs[node] = self._fusion.integer(self._symbols.convert(value))
             elif isinstance(value, torch.SymFloat):
@@ -342,11 +345,7 @@ class FusionBuilder:
         old, new = target.meta["val"], source.meta["val"]
         if (old.device, old.dtype, tensor.shape) != (new.device, new.dtype, value.shape):
             raise NeedsPythonError("it converts while it copies")
-        storage = StorageWeakRef(old.untyped_storage())
-        others = (x.meta["val"] for x in self._inputs if x is not target)
-        if target in self._updated or any(
-            isinstance(x, torch.Tensor) and StorageWeakRef(x.untyped_storage()) == storage for x in others
-        ):
+        if target in self._updated or self._input_storages[StorageWeakRef(old.untyped_storage())] > 1:
             raise NeedsPythonError("another input shares the memory that it changes")
         self._fusion.set_origin("copy_", source_line(node))
         self._fusion.add_update(tensor, value)
