@@ -3,11 +3,13 @@
 Saved functions hold these bytes, so every later release must read them as they are written here.
 """
 
+import contextlib
 import functools
+import gc
 import importlib
 import operator
 import pickle
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -154,6 +156,19 @@ def store_graph(module: GraphModule, lines: Sequence[str], with_bodies: bool = F
         return pickle.dumps({"nodes": nodes, **writer.values.shared()})
 
 
+@contextlib.contextmanager
+def _pausing_garbage_collections() -> Iterator[None]:
+    """Unpickled data would survive the young ones, and so bring on a pass over all of Python's objects."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_pausing_garbage_collections()
 def load_graph(data: bytes, traces: Sequence[str]) -> tuple[GraphModule, ShapeEnv]:
     """`traces` has a stack trace for each of the lines that it was stored with."""
     with unset_fake_temporarily():

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch._dynamo.backends.common import aot_autograd
 from torch._functorch import config as aot_config
 from torch._functorch._aot_autograd.schemas import SerializableAOTDispatchCompiler
 from torch._prims_common import is_non_overlapping_and_dense_or_false
@@ -18,6 +17,7 @@ from .._options import Options
 from .._running.fallback import in_eager
 from .._running.program import Compiled
 from .aliasing import Aliasing, aliasing_of, any_overlap, updated_inputs
+from .aot import through_aot_autograd
 from .decompositions import decompositions
 from .decompositions.registry import correcting_the_tracer
 from .direct_call import dynamic_dims_of_outputs, needs_no_wrappers, without_wrappers
@@ -92,14 +92,6 @@ def trace(module: GraphModule, example_inputs: Sequence[Any], options: Options, 
         findings = Findings(updated_inputs(input_count), not is_direct, dynamic_dims_of_outputs())
         return cache.compile(graph, "forward", findings)
 
-    backend = aot_autograd(
-        inference_compiler=lambda graph, inputs: compile_forward(graph, inputs, is_inference=True),
-        fw_compiler=SerializableAOTDispatchCompiler(GraphCode, compile_forward),
-        bw_compiler=lambda graph, _inputs: cache.compile(graph, "backward"),
-        decompositions=marking_half_ops(decompositions(options.fallback_random)) if generates else {},
-        partition_fn=partition,
-        keep_inference_input_mutations=True,
-    )
     with (
         cache.around_tracing(),
         aot_config.patch(
@@ -110,8 +102,18 @@ def trace(module: GraphModule, example_inputs: Sequence[Any], options: Options, 
             view_replay_for_aliased_outputs=aot_config.view_replay_for_aliased_outputs
             and not any_overlap(example_inputs),
         ),
+        correcting_the_tracer(),
     ):
-        wrapped: Compiled = correcting_the_tracer()(backend)(module, example_inputs)
+        wrapped = through_aot_autograd(
+            module,
+            example_inputs,
+            inference_compiler=lambda graph, inputs: compile_forward(graph, inputs, is_inference=True),
+            fw_compiler=SerializableAOTDispatchCompiler(GraphCode, compile_forward),
+            bw_compiler=lambda graph, _inputs: cache.compile(graph, "backward"),
+            decompositions=marking_half_ops(decompositions(options.fallback_random)) if generates else {},
+            partition_fn=partition,
+            keep_inference_input_mutations=True,
+        )
     forward, findings = cache.forward()
     direct = without_wrappers(forward, findings)
     aliasing = aliasing_of(module.graph, example_inputs, findings.updated_inputs)

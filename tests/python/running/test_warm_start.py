@@ -25,7 +25,7 @@ from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_conte
 
 import nvfuser_backend
 from nvfuser_backend import _aten_compiler
-from nvfuser_backend._caching import settings
+from nvfuser_backend._caching import settings, stored_graph
 from nvfuser_backend._running.program import Program
 from nvfuser_backend._tracing import trace
 from nvfuser_backend._tracing.rewrites.editing import redirect
@@ -150,6 +150,20 @@ def test_a_hit_is_called_without_wrappers(monkeypatch, dynamic):
             result = compiled(torch.neg, dynamic)(x)
         assert_same(result, -x)
         assert getattr(result, "_dynamo_weak_dynamic_indices", None) == ({0} if dynamic else None)
+
+
+@pytest.mark.parametrize("collects", [True, False])
+def test_the_collector_pauses_only_while_a_graph_is_read(monkeypatch, collects):
+    states, reader = [], stored_graph.ValueReader
+    monkeypatch.setattr(stored_graph, "ValueReader", lambda x: states.append(gc.isenabled()) or reader(x))
+    (gc.enable if collects else gc.disable)()
+    try:
+        for run in (cold, warm):
+            with run():
+                in_aten(torch.neg)(randn(8))
+        assert (states, gc.isenabled()) == ([False], collects)
+    finally:
+        gc.enable()
 
 
 def test_the_graph_can_be_retained():
@@ -386,6 +400,7 @@ torch.set_num_threads(1)
 torch.compiler.load_cache_artifacts(open(sys.argv[1], "rb").read())
 {program}
 counts = torch._dynamo.utils.counters["aot_autograd"]
+assert "torch._inductor.ir" not in sys.modules, "a hit imported Inductor's compiler"
 print(json.dumps([counts["autograd_cache_hit"], sys.modules["nvfuser_backend"].stats()["kernels_compiled"]]))
 """
 PROGRAM = f"""

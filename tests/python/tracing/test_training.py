@@ -7,12 +7,15 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch._dynamo.convert_frame import input_codes
 
+import nvfuser_backend
 from dynamic_sizes import TransformerBlock
 from kernel_cases import bias_gelu, masked_softmax, next_token_loss, swiglu
 from support import (
     DEVICE,
     LIBRARY_OPS,
+    assert_same,
     aten_ops,
     check,
     compiled,
@@ -159,3 +162,26 @@ def test_an_unused_output_gets_no_tensor_of_zeros(used):
         gradients(fused)
     zeros = [event.input_shapes for event in profile.events() if event.name == "aten::zero_"]
     assert zeros and ([[512, 512]] not in zeros or used == (2,))
+
+
+def test_compiled_autograd_passes_its_inputs_as_a_list():
+    def step(x):
+        x.sin().sum().backward()
+
+    x = leaf(8)
+    with torch._dynamo.config.patch(compiled_autograd=True), reporting() as report:
+        torch.compile(step, backend="nvfuser")(x)
+    assert_same(x.grad, x.detach().cos())
+    assert any("cos" in segment.ops for segment in report.segments)
+
+
+def test_dynamo_keeps_out_of_a_backward_pass_that_starts_in_compiled_code():
+    def step(x):
+        x.sin().sum().backward()
+
+    x = leaf(8)
+    torch.compile(step, backend="nvfuser")(x)
+    assert_same(x.grad, x.detach().cos())
+    traced = [code.co_filename for reference in input_codes.seen if (code := reference())]
+    assert __file__ in traced
+    assert not [file for file in traced if file.startswith(nvfuser_backend.__path__[0])]
