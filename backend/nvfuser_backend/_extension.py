@@ -19,7 +19,7 @@ def _rebuild_command() -> str:
     if "vcs_info" in origin:
         source = shlex.quote(f"git+{origin['url']}@{origin['vcs_info']['commit_id']}")
     elif "dir_info" in origin:
-        source = shlex.quote(origin["url"])
+        source = "-e " * origin["dir_info"].get("editable", False) + shlex.quote(origin["url"])
     return f"pip install --no-build-isolation --no-cache-dir --force-reinstall --no-deps {source}"
 
 
