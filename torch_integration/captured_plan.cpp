@@ -93,10 +93,11 @@ double copyMicroseconds(size_t bytes, const DeviceProperties& device) {
 
 std::unique_ptr<CapturedPlan> CapturedPlan::capture(const LaunchPlan& plan, std::vector<c10::IValue> inputs,
                                                     const std::vector<bool>& copied, GraphPool& pool,
-                                                    Session& session,
-                                                    std::vector<c10::Storage>* reservations) {
+                                                    Session& session, std::vector<c10::Storage>* reservations,
+                                                    size_t growth) {
   std::unique_ptr<CapturedPlan> captured(new CapturedPlan(plan.runtime()));
   const auto record = [&] {
+    allocateBytes(growth, plan.runtime()->options().device);
     std::vector<c10::Storage> results = captured->record(plan, std::move(inputs), copied, session);
     if (reservations != nullptr) {
       *reservations = std::move(results);

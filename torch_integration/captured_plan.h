@@ -23,10 +23,12 @@ class CapturedPlan {
 
   // The inputs marked in `copied` are copied in at each replay. The graph is tied to the identities of
   // the rest. Null if the plan cannot be recorded. `reservations` gets the storage of each result.
+  // The pool first grows by `growth` bytes in one piece.
   static std::unique_ptr<CapturedPlan> capture(const LaunchPlan& plan, std::vector<c10::IValue> inputs,
                                                const std::vector<bool>& copied, GraphPool& pool,
                                                Session& session,
-                                               std::vector<c10::Storage>* reservations = nullptr);
+                                               std::vector<c10::Storage>* reservations = nullptr,
+                                               size_t growth = 0);
 
   const std::vector<Result>& results() const { return results_; }
 

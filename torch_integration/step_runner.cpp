@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 #include <ATen/SavedTensorHooks.h>
 
+#include <numeric>
 #include <unordered_set>
 
 #include "torch_integration/recordable.h"
@@ -38,6 +39,18 @@ std::vector<bool> savedOutputs(const Runtime& runtime) {
     saved[i] = saved[i] && !seen.contains(computedOwnerOf(outputs[i]));
   }
   return saved;
+}
+
+size_t totalOf(const std::vector<size_t>& bytes) {
+  return std::reduce(bytes.begin(), bytes.end());
+}
+
+// The allocator joins freed blocks only within one piece. With the activations in one, gradients find room
+// wherever some have died. A dominant result, such as logits, might just miss the piece's end, and leave that
+// much unused.
+size_t bytesInOnePiece(std::vector<size_t> results) {
+  std::erase_if(results, [total = totalOf(results)](size_t bytes) { return bytes > total / 8; });
+  return totalOf(results);
 }
 
 // No other tensor can use the pool. So it is for steps that leave half the device to the rest of the program.
@@ -89,7 +102,7 @@ class StepRunner::Call {
 
   void track(const std::vector<c10::IValue>& outputs) const {
     std::unordered_set<const void*> counted;
-    site_.result_bytes = 0;
+    site_.result_bytes.clear();
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (computedOwnerOf(runtime_.fusion().outputs()[i]) == nullptr) {
         continue;
@@ -97,9 +110,9 @@ class StepRunner::Call {
       if (const at::Tensor& result = outputs[i].toTensor();
           result.defined() && result.is_cuda() && result.has_storage()) {
         memory_.track(result, site_.feedback, i, runner_.saved_[i]);
-        site_.result_bytes += site_.captured == nullptr && counted.insert(result.storage().data()).second
-                                  ? result.storage().nbytes()
-                                  : 0;
+        if (site_.captured == nullptr && counted.insert(result.storage().data()).second) {
+          site_.result_bytes.push_back(result.storage().nbytes());
+        }
       }
     }
   }
@@ -162,7 +175,8 @@ class StepRunner::Call {
       return false;
     }
     if (options.pass == Pass::Forward && site_.captured == nullptr &&
-        options.cuda_graphs != CudaGraphs::WhereSafe && !hasRoomFor(site_.result_bytes, starts_step)) {
+        options.cuda_graphs != CudaGraphs::WhereSafe &&
+        !hasRoomFor(totalOf(site_.result_bytes), starts_step)) {
       site_.setbacks = kMostSetbacks;
       return false;
     }
@@ -171,6 +185,7 @@ class StepRunner::Call {
   }
 
   std::optional<std::vector<c10::IValue>> record() {
+    const bool is_new = site_.captured == nullptr && runtime_.options().pass == Pass::Forward;
     site_.pool = memory_.pool();
     site_.captured.reset();
     site_.recorded_identities = site_.identities;
@@ -182,8 +197,9 @@ class StepRunner::Call {
     std::vector<c10::IValue> consumed = inputs_;
     letGoOfLeases();
     std::vector<c10::Storage> reservations;
-    site_.captured = CapturedPlan::capture(runner_.plan_, std::move(consumed), site_.copied, *site_.pool,
-                                           session_, &reservations);
+    site_.captured =
+        CapturedPlan::capture(runner_.plan_, std::move(consumed), site_.copied, *site_.pool, session_,
+                              &reservations, is_new ? bytesInOnePiece(site_.result_bytes) : 0);
     if (site_.captured == nullptr) {
       takeLeasesBack();
       dropRecording();

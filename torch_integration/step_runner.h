@@ -27,7 +27,7 @@ class StepRunner {
     int64_t calls = 0;
     std::vector<uint64_t> identities;  // At the last call.
     std::vector<bool> moves;
-    size_t result_bytes = 0;
+    std::vector<size_t> result_bytes;  // Of each, until it is recorded.
 
     std::unique_ptr<CapturedPlan> captured;
     std::shared_ptr<GraphPool> pool;
