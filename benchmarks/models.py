@@ -43,7 +43,13 @@ class Workload:
         with torch.device(DEVICE):
             model = case.model().train(case.kind == "train")
         self.model = model.bfloat16().to(torch.float32 if case.kind == "optimizer" else dtype)
+        # Inductor's replays need each step marked. For the others that would only import Inductor.
+        self.marks_steps = backend.startswith("inductor")
+        begin = time.perf_counter()
         self.forward = compile_with(model, backend)
+        self.wrapping_s = (
+            time.perf_counter() - begin
+        )  # Back ends import their modules here, or in the first call.
         self.state = {}
         if case.kind == "optimizer":
             optimizer = torch.optim.AdamW(model.parameters(), foreach=True)
@@ -68,7 +74,8 @@ class Workload:
 
     def step(self) -> Tensor | None:
         self.steps += 1
-        torch.compiler.cudagraph_mark_step_begin()
+        if self.marks_steps:
+            torch.compiler.cudagraph_mark_step_begin()
         if self.case.kind == "optimizer":
             return self.forward()
         if self.case.kind != "train":
@@ -122,7 +129,7 @@ def worker(module: str, name: str, backend: str, compiled, gpu, results) -> None
         try:
             try:
                 workload = Workload(case, backend, torch.bfloat16)
-                first_call = wall_milliseconds(workload.step, rounds=1, steps=1) / 1e3
+                first_call = workload.wrapping_s + wall_milliseconds(workload.step, rounds=1, steps=1) / 1e3
                 wall_milliseconds(workload.step, rounds=1, steps=5)
                 torch.accelerator.empty_cache()
             finally:
