@@ -99,6 +99,8 @@ constexpr auto kOps = std::to_array<PointwiseOp>({
     math("tanh", 1, "tanh($0)", 8, "quickTanh($0)"),
     math("erf", 1, "erf($0)", 15, "quickErf($0)"),
     math("erfc", 1, "erfc($0)", 40),
+    math("special_ndtr", 1, "0.5F * (1 + erf($0 * static_cast<decltype($0)>(0.70710678118654752)))", 10,
+         "quickNormalShare($0)"),
     math("erfinv", 1, "erfinv($0)", 30),
     math("lgamma", 1, "lgamma($0)", 80),
     math("sin", 1, "sin($0)", 20, "quickSin($0)"),

@@ -11,6 +11,7 @@ import torch
 from torch.fx import Node, traceback
 
 _MARK = "nvfuser_in_half_op"
+_ONLY_LEFT_IF_HALF = (torch.ops.aten.gelu.default, torch.ops.aten.gelu_backward.default)
 
 
 def _run_marked(decomposition: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -25,4 +26,4 @@ def marking_half_ops(decompositions: Mapping[Any, Callable[..., Any]]) -> dict[A
 
 
 def is_in_half_op(node: Node) -> bool:
-    return _MARK in node.meta.get("custom", ())
+    return _MARK in node.meta.get("custom", ()) or node.target in _ONLY_LEFT_IF_HALF

@@ -28,6 +28,15 @@ NVF_DEVICE float quickErf(float x) {
   const float away_from_zero = fma(-series * t, approximateExp2(x * x * -kLog2E), 1.0F);
   return fabs(x) < 0x1p-6F ? x * 1.12837917F : copysign(away_from_zero, x);
 }
+// The share of the normal distribution below x. The polynomial is fitted to the logarithm of its tail up
+// to 7. Beyond, where less than 2e-12 is left, it falls too fast.
+NVF_DEVICE float quickNormalShare(float x) {
+  const float z = fabs(x);
+  float series = fma(fma(fma(-1.58819757e-6F, z, 5.61529606e-5F), z, -8.83212242e-4F), z, 8.30320762e-3F);
+  series = fma(fma(fma(fma(series, z, -5.35013024e-2F), z, -0.458964327F), z, -1.1510357F), z, -1.00001398F);
+  const float tail = approximateExp2(series);
+  return x > 0 ? 1 - tail : tail;
+}
 
 template <int kQuarterTurns>
 NVF_RARELY_CALLED float preciseWave(float x) {

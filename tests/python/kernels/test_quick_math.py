@@ -42,6 +42,25 @@ def test_the_smallest_results_and_the_sign_of_zero_survive(dtype):
     assert is_approximate(report)
 
 
+@pytest.mark.parametrize("dtype", HALVES)
+def test_gelu_and_its_gradient_on_every_value(dtype):
+    def program(x):
+        return F.gelu(x), torch.ops.aten.gelu_backward(torch.ones_like(x), x)
+
+    x = every_value(dtype)
+    with reporting() as report:
+        found = compiled(program)(x)
+    wide = x.double()
+    share = torch.special.log_ndtr(wide).exp()
+    expected = wide * share, share + wide * (-wide * wide / 2).exp() / (2 * torch.pi) ** 0.5
+    # The gradient is a difference of terms near 0.2 where it passes zero.
+    for got, wanted, atol in zip(found, expected, (6e-8, 3e-6), strict=True):
+        torch.testing.assert_close(
+            got, wanted.to(dtype), atol=atol, rtol=torch.finfo(dtype).eps, equal_nan=True
+        )
+    assert is_approximate(report)
+
+
 USERS_FLOAT32 = {
     "a cast": lambda x: ((1 - x.float().cos()) / x.float() ** 2).to(x.dtype),
     "promotion": lambda x: (x * torch.ones(8, device=DEVICE)).exp().to(x.dtype),

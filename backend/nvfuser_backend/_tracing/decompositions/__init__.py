@@ -22,7 +22,7 @@ from .refusals import eager_refuses
 from .registry import OURS, Decomposition, aten
 
 _FROM_PYTORCH = """
-    celu elu elu_backward gelu gelu_backward glu_backward hardshrink hardsigmoid hardsigmoid_backward
+    celu elu elu_backward glu_backward hardshrink hardsigmoid hardsigmoid_backward
     hardswish hardswish_backward hardtanh leaky_relu leaky_relu_backward log_sigmoid_backward mish
     mish_backward _prelu_kernel _prelu_kernel_backward sigmoid_backward silu softplus softplus_backward
     tanh_backward

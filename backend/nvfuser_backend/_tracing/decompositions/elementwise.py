@@ -21,6 +21,14 @@ def _hardtanh_backward(pytorchs: Decomposition, grad: Tensor, x: Tensor, low: fl
     return pytorchs(grad, wide(x), low, high)
 
 
+@corrects(aten.gelu.default, aten.gelu_backward.default)
+def _gelu(pytorchs: Decomposition, *operands: Tensor, approximate: str = "none") -> Any:
+    """On 16-bit floats a converter has a shorter way, through an op that tracing would take apart."""
+    if approximate == "none" and {x.dtype for x in operands} in ({torch.float16}, {torch.bfloat16}):
+        return NotImplemented
+    return pytorchs(*operands, approximate=approximate)
+
+
 @decomposes(aten.threshold.default)
 def _threshold(x: Tensor, bound: float, value: float) -> Tensor:
     compared = _wide_on_the_cpu(x)

@@ -1,5 +1,6 @@
 """Arithmetic, comparisons and conversions."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -95,6 +96,28 @@ def _clamp(call: Call, x: Tensor, low: Any = None, high: Any = None) -> Tensor:
 @converts(aten.clamp_max)
 def _clamp_max(call: Call, x: Tensor, high: Any) -> Tensor:
     return _clamp(call, x, high=high)
+
+
+def _gelu_operand(call: Call, x: Tensor, approximate: str) -> Tensor:
+    if approximate != "none":
+        raise NotGeneratedError("its approximation was not decomposed")
+    return _C.cast(x, call.wide)
+
+
+@converts(aten.gelu)
+def _gelu(call: Call, x: Tensor, approximate: str = "none") -> Tensor:
+    x = _gelu_operand(call, x, approximate)
+    return _C.cast(call.op("mul", x, call.op("special_ndtr", x)), call.dtype)
+
+
+@converts(aten.gelu_backward)
+def _gelu_backward(call: Call, grad: Tensor, x: Tensor, approximate: str = "none") -> Tensor:
+    x = _gelu_operand(call, x, approximate)
+    bell = call.op("exp", call.op("mul", call.op("mul", x, x), -0.5))
+    slope = call.op(
+        "add", call.op("special_ndtr", x), call.op("mul", x, call.op("mul", bell, (2 * math.pi) ** -0.5))
+    )
+    return _C.cast(call.op("mul", _C.cast(grad, call.wide), slope), call.dtype)
 
 
 @converts(aten.isinf)
