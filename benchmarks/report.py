@@ -124,6 +124,9 @@ def main() -> None:
             "skinny",
             {"eager": "Eager", "inductor": "Inductor", "inductor:max-autotune-no-cudagraphs": "max-autotune"},
         ),
+        "tiled": against_peers(
+            "tiled", {"inductor": "Inductor", "inductor:max-autotune-no-cudagraphs": "max-autotune"}
+        ),
         "row sweep": row_sweep(),
         "attention": against_peers("attention", {"inductor": "Inductor"}),
         "step": models("models", {"ms": ("ms", 2), "peak_mib": ("MiB", 0)}),

@@ -7,8 +7,10 @@
 #include <unordered_map>
 
 #include "errors.h"
+#include "ir/product_call.h"
 #include "ir/view_path.h"
 #include "ops/type_promotion.h"
+#include "torch_integration/dispatcher_call.h"
 #include "torch_integration/tensors.h"
 
 namespace nvf {
@@ -283,7 +285,8 @@ class Evaluator {
   }
 
   Tensors operator()(const AtenOp& aten) const {
-    NVF_FAIL(aten.call->name, " shares a segment with other ops");
+    NVF_ASSERT(ProductCall::of(expr_), aten.call->name, " shares a segment with other ops");
+    return {static_cast<const DispatcherCall&>(*aten.call).run(inputs_)[0]};
   }
 
  private:

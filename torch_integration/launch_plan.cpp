@@ -52,6 +52,16 @@ void placeSeed(const DispatcherCall& call, c10::SmallVectorImpl<c10::IValue>& in
   }
 }
 
+BoxedTensor boxedTensor(const KernelArgument& map, const SizeBindings& sizes) {
+  const auto bytes = static_cast<uint32_t>(sizeOf(map.value->dtype()));
+  BoxedTensor tensor{.element_bytes = bytes, .box_rows = static_cast<uint32_t>(map.boxes.rows)};
+  std::ranges::transform(map.boxes.sizes, tensor.sizes.begin(),
+                         [&](const Sym& size) { return size.evaluate(sizes); });
+  std::ranges::transform(map.boxes.strides, tensor.strides.begin(),
+                         [&](const Sym& stride) { return stride.evaluate(sizes) * bytes; });
+  return tensor;
+}
+
 // As profilers show it.
 std::string nameOf(const Step& step) {
   return "nvfuser::" + (step.kind == Step::Kind::Kernels ? step.lowered.kernels[0].name : "ExprEval");
@@ -170,12 +180,20 @@ class LaunchPlan::Run {
     std::vector<uint64_t> words = launch.arguments;
     c10::SmallVector<void*, kUsualArguments> pointers;
     std::vector<BufferExtent> buffers;
+    std::vector<TensorMap> maps;
+    maps.reserve(launch.boxed.size());
     for (const KernelArgument& argument : kernel.arguments) {
       uint64_t& word = words[pointers.size()];
-      if (argument.kind == ArgumentKind::Buffer || argument.kind == ArgumentKind::Workspace) {
+      const bool is_mapped = argument.kind == ArgumentKind::TensorMap;
+      if (argument.kind == ArgumentKind::Buffer || argument.kind == ArgumentKind::Workspace || is_mapped) {
         const at::Tensor& tensor = argument.value != nullptr ? slot(argument.value).toTensor() : workspace;
         const bool written = argument.written || argument.value == nullptr;
         const void* address = written ? tensor.mutable_data_ptr() : tensor.const_data_ptr();
+        if (is_mapped) {
+          BoxedTensor boxed = launch.boxed[maps.size()];
+          boxed.address = static_cast<const char*>(address) + word * boxed.element_bytes;
+          maps.push_back(loaded.mapOf(boxed));
+        }
         word = reinterpret_cast<uintptr_t>(address);
         if (options_.target == Target::Emulator) {
           buffers.push_back({address, spanInBytes(tensor), written,
@@ -187,7 +205,9 @@ class LaunchPlan::Run {
         word = argument.kind == ArgumentKind::Real ? std::bit_cast<uint64_t>(number.toDouble())
                                                    : number.toLong();
       }
-      pointers.push_back(argument.kind == ArgumentKind::RandomState ? static_cast<void*>(&random_) : &word);
+      pointers.push_back(is_mapped                                    ? &maps.back()
+                         : argument.kind == ArgumentKind::RandomState ? static_cast<void*>(&random_)
+                                                                      : &word);
     }
     loaded.launch(launch.shape, pointers.data(), buffers, stream_);
     ++launches_;
@@ -321,6 +341,9 @@ LaunchPlan::Launch LaunchPlan::prepare(const Kernel& kernel, bool backwards) con
                              : argument.size.evaluate(sizes_);
     launch.arguments.push_back(
         argument.kind == ArgumentKind::Divisor ? std::bit_cast<uint64_t>(magicDivisor(size)) : size);
+    if (argument.kind == ArgumentKind::TensorMap) {
+      launch.boxed.push_back(boxedTensor(argument, sizes_));
+    }
   }
   return launch;
 }

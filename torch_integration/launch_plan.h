@@ -35,6 +35,7 @@ class LaunchPlan {
   struct Launch {
     LaunchShape shape;
     std::vector<uint64_t> arguments;  // Those that depend on sizes alone are filled in.
+    std::vector<BoxedTensor> boxed;   // Likewise, for each tensor map.
   };
   struct SizedStep {
     const Step* step;

@@ -187,6 +187,13 @@ void Runtime::assignSlots() {
     }
   }
   inspected_ = findInspectedValues(*fusion_);
+  // A product's operands only pass through ATen, unless a kernel has taken the call's place.
+  for (const Step& step : steps_) {
+    for (const TensorView* input :
+         step.segment.plan ? step.segment.region.inputs : std::vector<TensorView*>()) {
+      inspected_[input->id()] = true;
+    }
+  }
   returned_.resize(fusion_->valCount());
   for (const Val* output : fusion_->outputs()) {
     returned_[output->id()] = true;

@@ -10,9 +10,19 @@
 
 namespace nvf {
 
+// How the copy engine reads a tensor: see BoxedTensor. Strides are in elements.
+struct Boxes {
+  Shape sizes;
+  Shape strides;
+  int64_t rows = 0;
+
+  bool operator==(const Boxes&) const = default;
+};
+
 struct KernelArgument {
   enum class Kind {
     Buffer,       // The address of the tensor `value`.
+    TensorMap,    // `boxes` of the tensor `value`, from its element `size` on.
     Workspace,    // The address of the partial results.
     Size,         // `size`, as wide as the kernel's indices.
     Divisor,      // `size`, as a device Divisor.
@@ -26,6 +36,7 @@ struct KernelArgument {
   Val* value = nullptr;
   Sym size;
   bool written = false;
+  Boxes boxes;
 };
 
 struct Kernel {

@@ -62,8 +62,8 @@ BlockRange inTurn(std::vector<BlockRange> ranges, KernelContext& context) {
     const std::string count = blocks.isConstant() ? blocks.toString() : context.signature.size(blocks);
     all.body.body.push_back({.kind = Statement::Kind::If,
                              .text = "block < " + count,
-                             .body = {std::move(body), {Statement::Kind::Line, "return;"}}});
-    all.body.body.push_back({Statement::Kind::Line, concat("block -= ", count, ";")});
+                             .body = {std::move(body), line("return;")}});
+    all.body.body.push_back(line(concat("block -= ", count, ";")));
   }
   return all;
 }

@@ -1,19 +1,11 @@
 #include "ir/input_binder.h"
 
 #include <algorithm>
-#include <array>
 
 #include "errors.h"
+#include "ir/product_call.h"
 
 namespace nvf {
-
-bool isProductCall(const Expr* expr) {
-  static constexpr std::array<std::string_view, 6> kNames{"mm", "addmm", "bmm", "baddbmm", "mv", "addmv"};
-  return expr->is<AtenOp>() && std::ranges::count(kNames, expr->as<AtenOp>()->call->name) > 0 &&
-         std::ranges::all_of(expr->inputs(), [](const Val* input) {
-           return isHalf(input->dtype()) || input->dtype() == DataType::Float;
-         });
-}
 
 std::vector<bool> findInspectedValues(const Fusion& fusion) {
   std::vector<bool> inspected(fusion.valCount());
@@ -34,7 +26,8 @@ InputBinder::InputBinder(const Fusion& fusion)
     : fusion_(fusion), sources_(fusion.sizeCount()), slot_count_(fusion.sizeCount()) {
   std::vector<bool> inspected = findInspectedValues(fusion);
   for (const Expr* expr : fusion.exprs()) {
-    for (const Val* operand : isProductCall(expr) ? expr->inputs() : std::vector<Val*>()) {
+    for (const Val* operand :
+         isProductCall(expr) || ProductCall::of(*expr) ? expr->inputs() : std::vector<Val*>()) {
       inspected[operand->id()] = true;
     }
   }

@@ -21,9 +21,6 @@ struct InputFacts {
 // pass through ATen, and need not be as traced: attention's saved state, for one, is not.
 std::vector<bool> findInspectedValues(const Fusion& fusion);
 
-// Of mm or a relative, which may become IR once its sizes are known.
-bool isProductCall(const Expr* expr);
-
 class InputBinder {
  public:
   explicit InputBinder(const Fusion& fusion);

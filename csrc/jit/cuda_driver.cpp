@@ -33,6 +33,7 @@ CudaDriver CudaDriver::load(const char* file) {
   bindFunction(driver.function_get_attribute, library, "cuFuncGetAttribute", kDriverAdvice);
   bindFunction(driver.function_set_attribute, library, "cuFuncSetAttribute", kDriverAdvice);
   bindFunction(driver.count_active_clusters, library, "cuOccupancyMaxActiveClusters", kDriverAdvice);
+  bindFunction(driver.encode_tensor_map, library, "cuTensorMapEncodeTiled", kDriverAdvice);
   bindFunction(driver.launch_kernel, library, "cuLaunchKernel", kDriverAdvice);
   bindFunction(driver.launch_kernel_ex, library, "cuLaunchKernelEx", kDriverAdvice);
 

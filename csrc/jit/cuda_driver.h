@@ -91,6 +91,9 @@ struct CudaDriver {
   Result (*function_get_attribute)(int*, FunctionAttribute, Function) = nullptr;
   Result (*function_set_attribute)(Function, FunctionAttribute, int) = nullptr;
   Result (*count_active_clusters)(int*, Function, const LaunchConfig*) = nullptr;
+  Result (*encode_tensor_map)(void* map, int type, uint32_t rank, const void* address, const uint64_t* sizes,
+                              const uint64_t* strides, const uint32_t* box, const uint32_t* steps,
+                              int interleave, int swizzle, int promotion, int fill) = nullptr;
   Result (*launch_kernel)(Function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
                           unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream,
                           void** arguments, void** extra) = nullptr;

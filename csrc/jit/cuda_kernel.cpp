@@ -117,6 +117,26 @@ bool CudaKernel::fitsCluster(const LaunchShape& shape) const {
   return driver_.count_active_clusters(&clusters, function_, &launch.config) == 0 && clusters > 0;
 }
 
+TensorMap CudaKernel::mapOf(const BoxedTensor& tensor) const {
+  // As cuda.h numbers them.
+  constexpr int kUInt8 = 0;
+  constexpr int kUInt16 = 1;
+  constexpr int kNoInterleave = 0;
+  constexpr int kSwizzleOf128Bytes = 3;
+  constexpr int kFetchesOf256Bytes = 3;
+  constexpr int kZerosOutside = 0;
+  const std::array<uint32_t, 3> box{BoxedTensor::kRowBytes / tensor.element_bytes, tensor.box_rows, 1};
+  const std::array<uint32_t, 3> steps{1, 1, 1};
+  const ContextScope scope(driver_, context_);
+  TensorMap map{};
+  driver_.check(driver_.encode_tensor_map(&map, tensor.element_bytes == 1 ? kUInt8 : kUInt16, box.size(),
+                                          tensor.address, tensor.sizes.data(), tensor.strides.data(),
+                                          box.data(), steps.data(), kNoInterleave, kSwizzleOf128Bytes,
+                                          kFetchesOf256Bytes, kZerosOutside),
+                "describe an operand of", name_);
+  return map;
+}
+
 void CudaKernel::launch(const LaunchShape& shape, void** arguments, std::span<const BufferExtent> /*buffers*/,
                         void* stream) const {
   NVF_ASSERT(shape.blocks <= std::numeric_limits<int>::max(), name_, " has too many blocks: ", shape.blocks);

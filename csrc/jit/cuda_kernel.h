@@ -20,6 +20,7 @@ class CudaKernel final : public LoadedKernel {
 
   void launch(const LaunchShape& shape, void** arguments, std::span<const BufferExtent> buffers,
               void* stream) const override;
+  TensorMap mapOf(const BoxedTensor& tensor) const override;
   KernelResources resources() const override { return resources_; }
   // Whether the device has room for one cluster of such a launch.
   bool fitsCluster(const LaunchShape& shape) const;

@@ -1,6 +1,7 @@
 // A compiled kernel, whatever runs it.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -32,6 +33,21 @@ struct BufferExtent {
   bool settled = false;  // No kernel that may still be running writes it.
 };
 
+// A tensor of three axes, fastest first, that the copy engine reads in boxes whose rows have 128 bytes.
+struct BoxedTensor {
+  const void* address = nullptr;
+  uint32_t element_bytes = 0;
+  uint32_t box_rows = 0;
+  std::array<uint64_t, 3> sizes{};
+  std::array<uint64_t, 2> strides{};  // Of the slower axes, in bytes.
+
+  static constexpr uint32_t kRowBytes = 128;
+};
+// The form in which a kernel takes one.
+struct alignas(64) TensorMap {
+  std::array<uint64_t, 16> opaque;
+};
+
 struct KernelResources {
   int registers = 0;
   int spilled_bytes = 0;  // Local memory for each thread.
@@ -46,6 +62,7 @@ class LoadedKernel {
   virtual void launch(const LaunchShape& shape, void** arguments, std::span<const BufferExtent> buffers,
                       void* stream) const = 0;
 
+  virtual TensorMap mapOf(const BoxedTensor& tensor) const = 0;
   virtual KernelResources resources() const = 0;
 };
 

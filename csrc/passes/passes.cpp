@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/input_binder.h"
+#include "ir/product_call.h"
 #include "ir/rewriter.h"
 #include "passes/matching.h"
 

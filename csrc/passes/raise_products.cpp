@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "ir/input_binder.h"
+#include "ir/product_call.h"
 #include "ir/rewriter.h"
 #include "ops/alias.h"
 #include "ops/arithmetic.h"

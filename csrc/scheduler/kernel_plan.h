@@ -6,6 +6,7 @@
 #include "scheduler/attention/attention_plan.h"
 #include "scheduler/attention/masked_plan.h"
 #include "scheduler/product/skinny_plan.h"
+#include "scheduler/product/tiled_plan.h"
 #include "scheduler/rows/rows_plan.h"
 #include "scheduler/run_sum/run_sum_plan.h"
 #include "scheduler/scan/scan_plan.h"
@@ -17,7 +18,8 @@ template <KernelKind... Kinds>
 using OneOf = std::variant<Kinds...>;
 
 // The kinds of kernel. The first that matches a region plans it.
-using KernelPlan = OneOf<AttentionPlan, MaskedPlan, SkinnyPlan, RunSumPlan, SortPlan, ScanPlan, RowsPlan>;
+using KernelPlan =
+    OneOf<TiledPlan, AttentionPlan, MaskedPlan, SkinnyPlan, RunSumPlan, SortPlan, ScanPlan, RowsPlan>;
 
 inline const Plan& summaryOf(const KernelPlan& plan) {
   return *std::visit([](const Plan& common) { return &common; }, plan);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "errors.h"
+#include "ir/product_call.h"
 #include "scheduler/elements/costs.h"
 
 namespace nvf {
@@ -120,12 +121,41 @@ void Partition::addGroup(const Expr& expr) {
     groups_[group].evaluated = &expr;
     groups_[group].reason = needsNoKernel(expr) ? whyNoKernel(expr) : left_to_library_.at(&expr);
     setInputs(group, expr.tensorInputs());
+    if (ProductCall::of(expr) && options_.generate_products != false) {
+      offerKernel(group);
+    }
     return;
   }
   const Trial alone = attemptAlone(expr);
   NVF_ASSERT(alone.microseconds, "no scheduler takes a lone ", opName(expr.op()), ": it ",
              alone.refusal.reason);
   update(group, alone);
+}
+
+// A kernel that is no faster alone may be so with its neighbours, so merging decides.
+void Partition::offerKernel(int number) {
+  constexpr int64_t kFewestMultiplications = 1 << 30;  // Fewer are over in the time of a launch.
+  constexpr double kMargin = 0.85;                     // For the estimates' errors, and for compiling.
+  Group& group = groups_[number];
+  const Expr& expr = *group.evaluated;
+  const bool is_forced = options_.generate_products == true;
+  if (!is_forced &&
+      oracle_.estimate(ProductCall::of(expr).value().multiplications()) < kFewestMultiplications) {
+    group.reason = "it is too small to be worth a kernel";
+    return;
+  }
+  const Trial alone = attemptAlone(expr);
+  group.has_product = alone.microseconds.has_value();
+  group.microseconds = libraryMicroseconds(expr, options_.device, oracle_).value();
+  if (!alone.microseconds) {
+    group.reason = "its kernel " + alone.refusal.reason;
+  } else if (is_forced || *alone.microseconds < kMargin * group.microseconds) {
+    group.evaluated = nullptr;
+    group.reason.clear();
+    update(number, alone);
+  } else {
+    group.reason = "ATen's kernel is as fast here";
+  }
 }
 
 double Partition::bytesOf(const TensorView* tensor) const {
@@ -205,6 +235,8 @@ bool Partition::mergeIfFaster(int kept, int absorbed, const Trial& together) {
   }
   std::ranges::sort(roots, {}, &TensorView::id);
   groups_[kept].reason.clear();
+  groups_[kept].has_product |= std::exchange(groups_[absorbed].has_product, false);
+  groups_[kept].evaluated = groups_[absorbed].evaluated = nullptr;
   graph_.merge(kept, absorbed);
   update(kept, together);
   return true;

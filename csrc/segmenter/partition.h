@@ -16,8 +16,11 @@ struct Group {
   double microseconds = 0;
   std::string reason;
   int version = 0;  // Changes with the roots.
+  bool has_product =
+      false;  // A large one that a kernel takes, even if ExprEval runs it for want of an epilogue.
 
   bool isKernel() const { return evaluated == nullptr && !roots.empty(); }
+  bool canMerge() const { return isKernel() || has_product; }
 };
 
 // What a set of roots would be as one kernel.
@@ -57,6 +60,7 @@ class Partition {
  private:
   void splitUntilSchedulable(std::vector<TensorView*> pending);
   void addGroup(const Expr& expr);
+  void offerKernel(int number);
   void setInputs(int group, std::vector<TensorView*> inputs);
   Trial attempt(Region region);
   Trial attemptAlone(const Expr& expr);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "ir/product_call.h"
 #include "scheduler/elements/costs.h"
 #include "scheduler/elements/seams.h"
 
@@ -85,7 +86,9 @@ Roots::Roots(const Fusion& fusion, const SizeOracle& oracle)
       }
       add(operand);
     }
-    if (expr->is<AtenOp, Scatter>()) {
+    if (ProductCall::of(*expr)) {
+      add(expr->output());
+    } else if (expr->is<AtenOp, Scatter>()) {
       std::ranges::for_each(expr->outputs(), [&](TensorView* output) { pin(output); });
     }
     if (expr->isCollective() || isLongCat(*expr, oracle)) {

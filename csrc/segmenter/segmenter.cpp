@@ -19,11 +19,19 @@ class Merger {
  public:
   explicit Merger(Partition& partition) : partition_(partition) {}
 
-  void run() {
+  // A product that took a norm's residual or statistics would leave the rest of the norm a kernel of its own.
+  // So at first products take only what no other kernel wants.
+  enum class Products { Modest, Free };
+
+  void run(Products products) {
     for (bool changed = true; changed;) {
       changed = false;
       for (const Candidate& candidate : candidates()) {
-        changed |= tryMerge(partition_.producerOf(candidate.first), partition_.producerOf(candidate.second));
+        const int a = partition_.producerOf(candidate.first);
+        const int b = partition_.producerOf(candidate.second);
+        const bool may_merge =
+            products == Products::Free || !hasProduct(a, b) || isEpilogue(a, b) || isEpilogue(b, a);
+        changed |= may_merge && tryMerge(a, b);
       }
     }
   }
@@ -35,7 +43,28 @@ class Merger {
     const TensorView* second;
     double shared_bytes;
     int distance;
+    bool has_product;
   };
+
+  bool hasProduct(int a, int b) { return partition_[a].has_product || partition_[b].has_product; }
+
+  // Whether a group only finishes a product's results, or joins them with another's.
+  bool isEpilogue(int group, int product) {
+    const auto products = std::ranges::count_if(partition_[group].inputs, [&](const TensorView* input) {
+      return partition_.producerOf(input) >= 0 && partition_[partition_.producerOf(input)].has_product;
+    });
+    const auto is_other_kernel = [&](int reader) {
+      return reader != group && partition_[reader].isKernel() && !partition_[reader].has_product;
+    };
+    const std::vector<TensorView*>& roots = partition_[group].roots;
+    const bool reduces =
+        std::ranges::any_of(roots, [](const TensorView* root) { return root->definition()->isCollective(); });
+    const bool is_wanted = std::ranges::any_of(roots, [&](const TensorView* root) {
+      return std::ranges::any_of(partition_.readersOf(root), is_other_kernel);
+    });
+    return partition_[product].has_product && partition_.graph().successors(product).contains(group) &&
+           !reduces && (partition_[group].has_product || !is_wanted || products > 1);
+  }
 
   std::vector<Candidate> candidates() {
     // Siblings are paired only with their nearest: a mask that every layer reads relates nothing.
@@ -43,7 +72,7 @@ class Merger {
     std::map<std::pair<int, int>, double> shared;
     for (int group = 0; group < partition_.size(); ++group) {
       for (const TensorView* input :
-           partition_[group].isKernel() ? partition_[group].inputs : std::vector<TensorView*>()) {
+           partition_[group].canMerge() ? partition_[group].inputs : std::vector<TensorView*>()) {
         if (const int producer = partition_.producerOf(input); producer >= 0) {
           // The write is saved too, and a chain should close before siblings get in its way.
           shared[std::minmax(producer, group)] += 2 * partition_.bytesOf(input);
@@ -55,16 +84,32 @@ class Merger {
         }
       }
     }
+    addSiblingProducts(shared);
     std::vector<Candidate> found;
     for (const auto& [pair, bytes] : shared) {
       const auto [a, b] = pair;
-      if (partition_[a].isKernel() && partition_[b].isKernel()) {
-        found.push_back({partition_[a].roots[0], partition_[b].roots[0], bytes, b - a});
+      if (partition_[a].canMerge() && partition_[b].canMerge()) {
+        found.push_back({partition_[a].roots[0], partition_[b].roots[0], bytes, b - a, hasProduct(a, b)});
       }
     }
-    std::ranges::stable_sort(found, {},
-                             [](const Candidate& c) { return std::pair(-c.shared_bytes, c.distance); });
+    std::ranges::stable_sort(found, {}, [](const Candidate& c) {
+      return std::tuple(!c.has_product, -c.shared_bytes, c.distance);
+    });
     return found;
+  }
+
+  // Each may read a view of its own of the operand that they share.
+  void addSiblingProducts(std::map<std::pair<int, int>, double>& shared) {
+    std::map<const TensorView*, int> last_readers;
+    for (int group = 0; group < partition_.size(); ++group) {
+      for (const TensorView* input :
+           partition_[group].has_product ? partition_[group].inputs : std::vector<TensorView*>()) {
+        int& last = last_readers.try_emplace(input->storageOwner(), group).first->second;
+        if (const int sibling = std::exchange(last, group); sibling != group) {
+          shared.try_emplace({sibling, group}, partition_.bytesOf(input));
+        }
+      }
+    }
   }
 
   bool tryMerge(int a, int b) {
@@ -78,9 +123,13 @@ class Merger {
       return true;
     }
     refused_.insert(key);
-    partition_[a].reason = partition_[b].reason =
-        concat("not merged with a neighbour: the result ",
-               together.microseconds ? "would be slower" : together.refusal.reason);
+    for (const int group : {a, b}) {
+      if (partition_[group].isKernel()) {
+        partition_[group].reason =
+            concat("not merged with a neighbour: the result ",
+                   together.microseconds ? "would be slower" : together.refusal.reason);
+      }
+    }
     return false;
   }
 
@@ -136,8 +185,8 @@ bool tryRecomputing(TensorView* tensor, Partition& partition,
   constexpr size_t kMostReaders = 4;
   const int producer = partition.producerOf(tensor);
   const std::set<int> readers = partition.readersOf(tensor);
-  if (partition.roots().isPinned(tensor) || tensor->definition()->isCollective() || readers.empty() ||
-      readers.size() > kMostReaders) {
+  if (partition.roots().isPinned(tensor) || tensor->definition()->isCollective() ||
+      tensor->definition()->is<AtenOp>() || readers.empty() || readers.size() > kMostReaders) {
     return false;
   }
   // Its own operands may have lived only in the producer's registers, and must then be stored.
@@ -221,10 +270,11 @@ std::vector<Segment> segmentFusion(Fusion& fusion, const SchedulerOptions& optio
   overwrites.order(partition);
   orderUpdates(fusion, partition);
   Merger merger(partition);
-  merger.run();
+  merger.run(Merger::Products::Modest);
   if (recomputeWhereFaster(partition, overwrites.owners())) {
-    merger.run();
+    merger.run(Merger::Products::Modest);
   }
+  merger.run(Merger::Products::Free);
   batchListOps(partition);
   storeUpdatesOnce(fusion, partition);
 

@@ -29,7 +29,6 @@ void defineHoles(CodeBuilder& code, const AttentionPlan& plan, KernelContext& co
     code.append(functor.packing(name, {term_of(space)}, axisBit(2) | axisBit(3)));
   }
   const auto of_scores = [&] { return of_rows(AttentionPlan::Biases, 1, excess_keys); };
-  const auto line = [](const std::string& text) { return Statement{Statement::Kind::Line, text}; };
   if (plan.holes) {
     code.append(of_scores()->ending("bias", "float* bias", {plan.holes->visible},
                                     line("*bias = value0 ? 0.0F : lowest<float>();")));

@@ -7,10 +7,6 @@
 namespace nvf {
 namespace {
 
-Statement line(std::string text) {
-  return {.kind = Statement::Kind::Line, .text = std::move(text)};
-}
-
 std::string headAmong(int64_t sharing) {
   return sharing == 1 ? "head" : concat("quotient(head, ", sharing, ")");
 }

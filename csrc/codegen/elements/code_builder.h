@@ -26,6 +26,10 @@ struct Statement {
   std::vector<Statement> body;
 };
 
+inline Statement line(std::string text) {
+  return {Statement::Kind::Line, std::move(text)};
+}
+
 // `const auto name = [&](parameters) { body };`
 inline Statement function(const std::string& name, const std::string& parameters, Statement body) {
   return {.kind = Statement::Kind::Function,

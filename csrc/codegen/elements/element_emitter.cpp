@@ -109,7 +109,7 @@ Value ElementEmitter::named(const Node& node, const Value& expression) {
 Value ElementEmitter::value(NodeId id) {
   const Node& node = graph_.nodes[id];
   const Value wide = unrounded(id);
-  return needsRounding(node, graph_)
+  return needsRounding(node, graph_) && !rounded_.contains(id)
              ? named(node, {concat("roundTo<", cudaName(node.dtype), ">(", wide.text, ")"), wide.depth})
              : wide;
 }
@@ -284,6 +284,31 @@ std::string ElementEmitter::packed(NodeId id) {
   return result.text;
 }
 
+void ElementEmitter::packPairs(const std::vector<NodeId>& values) {
+  const auto keep_packed = [&](NodeId id) {
+    const std::string key = concat("packed ", id);
+    const std::string text = packed(id);
+    const Value vector =
+        code_.recall(key) != nullptr ? Value{text} : code_.define("auto", "v", {text, code_.depth()});
+    code_.remember(key, vector, code_.depth());
+    redirect(id, [vector] { return Value{vector.text + "[lane]", Value::kPerLane}; });
+    rounded_.insert(id);
+  };
+  const std::vector<bool> needed = graph_.needed(values);
+  for (NodeId id = 0; id < std::ssize(needed); ++id) {
+    const Node& node = graph_.nodes[id];
+    if (!needed[id] || (node.axes & graph_.columns) == 0 || pairedOperator(node, graph_) == nullptr) {
+      continue;
+    }
+    for (const NodeId operand : node.operands) {
+      if (graph_.nodes[operand].dtype == node.dtype && (graph_.nodes[operand].axes & graph_.columns) != 0) {
+        keep_packed(operand);
+      }
+    }
+    keep_packed(id);
+  }
+}
+
 std::string ElementEmitter::packedLanes(NodeId id, DataType dtype) {
   const std::string values = code_.freshName("values");
   code_.line(concat(registerType(dtype), " ", values, "[", indexer_.lanes(), "];"));
@@ -327,6 +352,29 @@ void ElementEmitter::fetch(NodeId load) {
     element = {vector.text + indexer_.laneSubscript(), Value::kPerLane};
   }
   redirect(load, [element = *element] { return element; });
+}
+
+void ElementEmitter::readFrom(NodeId leaf, const std::string& pointer, const Sym& offset) {
+  const Node& node = graph_.nodes[leaf];
+  const LaneAccess access = indexer_.analyze(*node.expr->output(), offset, node.condition);
+  if (access.kind == LaneAccess::Kind::Consecutive && access.alignment == kVectorBytes &&
+      !access.live_lanes) {
+    const Value vector =
+        code_.define("auto", "v",
+                     {concat(loading(node, indexer_.lanes(), kVectorBytes), pointer, " + (",
+                             indexer_.print(access.offset).text, ")",
+                             lastArgument(indexer_.printValidity(access.clauses, code_.depth())), ")"),
+                      code_.depth()});
+    code_.remember(concat("packed ", leaf), vector, vector.depth);
+    redirect(leaf, [vector] { return Value{vector.text + "[lane]", Value::kPerLane}; });
+    return;
+  }
+  redirect(leaf, [this, &node, pointer, offset] {
+    return Value{
+        concat("load(", pointer, " + (", indexer_.print(indexer_.resolve(offset)).text, ")",
+               lastArgument(indexer_.printValidity(indexer_.resolve(node.condition), Value::kPerLane)), ")"),
+        Value::kPerLane};
+  });
 }
 
 std::optional<std::string> ElementEmitter::addressOfVector(NodeId id) {
@@ -492,7 +540,24 @@ void ElementEmitter::store(const std::vector<const Store*>& stores, const std::s
 
   for (const auto& [store, values, offsets, access] : pending) {
     const std::string buffer = signature_.output(store->tensor);
-    if (offsets.empty()) {
+    // What is only passed on need not be unpacked.
+    const Value* whole = graph_.nodes[store->value].dtype == store->tensor->dtype() && !store->combination()
+                             ? code_.recall(concat("packed ", store->value))
+                             : nullptr;
+    const std::string vector =
+        whole != nullptr ? whole->text
+                         : concat("pack<", cudaName(store->tensor->dtype()), ", ", lanes, ">(", values, ")");
+    if (store->length) {
+      signature_.include("product/unaligned_rows.cuh");
+      const Value rest = indexer_.print(
+          indexer_.resolve(*store->length - graph_.positionAlong(graph_.columns)) + indexer_.lane());
+      code_.line(concat("storeUnaligned(", buffer, " + (", indexer_.print(access.offset).text, "), ", vector,
+                        ", ", indexer_.printValidity({}, code_.depth()).text, " ? ", rest.text, " : 0);"));
+    } else if (offsets.empty() && whole != nullptr) {
+      code_.guardedLine(concat("storePacked<", access.alignment, ">(", buffer, " + (",
+                               indexer_.print(access.offset).text, "), ", vector, ");"),
+                        condition);
+    } else if (offsets.empty()) {
       code_.guardedLine(concat(writing(*store, lanes, access.alignment), buffer, " + (",
                                indexer_.print(access.offset).text, "), ", values, ");"),
                         condition);

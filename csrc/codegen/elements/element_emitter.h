@@ -39,8 +39,12 @@ class ElementEmitter {
   Value loadVector(NodeId load, const LaneAccess& access);
   // The same for any node. Sums and products of 16-bit floats stay packed, which halves their cost.
   std::string packed(NodeId id);
+  // Computes all such sums and products that the values need now, packed, for later use lane by lane.
+  void packPairs(const std::vector<NodeId>& values);
   // Reads what a load needs now, and leaves all work on it for later.
   void fetch(NodeId load);
+  // From now on a leaf is what lies at `offset` from an aligned pointer.
+  void readFrom(NodeId leaf, const std::string& pointer, const Sym& offset);
   // If the node is a load of one aligned vector that is always there.
   std::optional<std::string> addressOfVector(NodeId id);
   // From now on, whole vectors that vary along all of `axes` are read past the caches that others need.
@@ -81,6 +85,7 @@ class ElementEmitter {
   std::map<NodeId, std::function<Value()>> redirected_;
   std::map<const Store*, std::function<void(const Value&)>> diverted_;
   std::map<int, Value> states_;
+  std::set<NodeId> rounded_;  // Those that are read from a vector.
 };
 
 std::string floatLiteral(double value);

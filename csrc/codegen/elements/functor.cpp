@@ -149,6 +149,45 @@ Statement Functor::storingSums(const std::string& name) {
   return finish(name);
 }
 
+Statement Functor::finishingStrip(const std::string& name, const std::vector<NodeId>& loads,
+                                  const std::map<NodeId, Sym>& distances) {
+  addLeaves({});
+  for (const NodeId load : loads) {
+    elements_.fetch(load);
+  }
+  code_.open({.kind = Statement::Kind::Function,
+              .text = concat("return [=](", join(parameters_), ", const auto* sums, auto& terms)")});
+  code_.stopHoisting();
+  for (const auto& [leaf, distance] : distances) {
+    elements_.readFrom(leaf, "sums", distance + indexer_.lane());
+  }
+  elements_.packPairs(graph_.workOf(0));
+  elements_.store(graph_.storesOf(Level::Element), "", [&] {
+    for (size_t i = 0; i < graph_.reductions.size(); ++i) {
+      const Reduction& reduction = graph_.reductions[i];
+      std::string term = elements_.value(reduction.input).text;
+      if (reduction.length) {
+        const Value taken =
+            indexer_.printClauses({indexer_.resolve(*reduction.length - 1 - reduction.position)});
+        term = concat(taken.text, " ? ", term, " : ", reducerName(reduction.kind), "<float>().first()");
+      }
+      code_.line(concat("terms[", i, "][lane] = ", term, ";"));
+    }
+  });
+  code_.close();
+  return finish(name);
+}
+
+Statement Functor::prefetching(const std::string& name, const std::vector<NodeId>& loads) {
+  addLeaves({});
+  for (const NodeId load : loads) {
+    if (const std::optional<std::string> address = elements_.addressOfVector(load)) {
+      code_.guardedLine(concat("prefetch(", *address, ");"));
+    }
+  }
+  return finish(name);
+}
+
 Statement Functor::finish(const std::string& name) {
   return function(name, join(parameters_), std::move(code_).finish());
 }

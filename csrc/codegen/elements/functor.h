@@ -39,6 +39,12 @@ class Functor {
                    Statement last, bool stores = false);
   // Takes all leaves in one array, as float32 sums. Each still lacks its operand, and its rounding.
   Statement storingSums(const std::string& name);
+  // As `fetching`, for these loads. What it returns takes the same parameters, `sums` and `terms`: it reads
+  // each leaf at its distance from the first, stores, and leaves each reduction's lanes in the second.
+  Statement finishingStrip(const std::string& name, const std::vector<NodeId>& loads,
+                           const std::map<NodeId, Sym>& distances);
+  // Asks for those of the loads that are whole vectors.
+  Statement prefetching(const std::string& name, const std::vector<NodeId>& loads);
 
  private:
   void addLeaves(const std::vector<NodeId>& leaves);

@@ -11,6 +11,11 @@ std::string Signature::buffer(TensorView* tensor, bool written) {
                  written ? "out" : "in");
 }
 
+std::string Signature::tensorMap(TensorView* tensor, const Sym& offset, Boxes boxes) {
+  return declare(
+      {.kind = Kind::TensorMap, .value = tensor->buffer(), .size = offset, .boxes = std::move(boxes)}, "map");
+}
+
 std::string Signature::hostValue(Val* value) {
   const bool real = isFloating(value->dtype());
   return declare({.kind = real ? Kind::Real : Kind::Integer, .value = value}, real ? "real" : "integer");
@@ -25,7 +30,8 @@ std::string Signature::assertion(const std::string& complaint) {
 
 std::string Signature::declare(const KernelArgument& argument, const char* prefix) {
   const auto same = [&](const KernelArgument& other) {
-    return other.kind == argument.kind && other.value == argument.value && other.size == argument.size;
+    return other.kind == argument.kind && other.value == argument.value && other.size == argument.size &&
+           other.boxes == argument.boxes;
   };
   if (const auto found = std::ranges::find_if(arguments_, same); found != arguments_.end()) {
     found->written |= argument.written;
@@ -45,6 +51,8 @@ std::vector<std::string> Signature::declarations(const std::string& index_type, 
     switch (argument.kind) {
       case Kind::Buffer:
         return concat(argument.written ? "" : "const ", cudaName(argument.value->dtype()), pointer);
+      case Kind::TensorMap:
+        return "NVF_TENSOR_MAP";
       case Kind::Workspace:
         return concat("Word", pointer);
       case Kind::Size:

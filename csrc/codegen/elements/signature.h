@@ -14,6 +14,7 @@ class Signature {
   // Each returns the parameter's name.
   std::string input(TensorView* tensor) { return buffer(tensor, false); }
   std::string output(TensorView* tensor) { return buffer(tensor, true); }
+  std::string tensorMap(TensorView* tensor, const Sym& offset, Boxes boxes);
   std::string size(const Sym& value) { return declare({.kind = Kind::Size, .size = value}, "size"); }
   std::string divisor(const Sym& value) { return declare({.kind = Kind::Divisor, .size = value}, "divisor"); }
   std::string integer(const Sym& value) { return declare({.kind = Kind::Integer, .size = value}, "integer"); }

@@ -38,11 +38,11 @@ void definePreparedLeft(CodeBuilder& code, const SkinnyPlan& plan, const SkinnyM
                               {.take_term = keep, .stores_if = "blockIndex() == 0"}));
   prepare.line("syncBlock();");
   code.append(function("prepare", "", std::move(prepare).finish()));
-  code.append(function(
-      "left", "Index, Index row, Index k, bool inside, auto& result",
-      {Statement::Kind::Line,
-       concat("result[0] = loadVector", vectorOf(plan), "(",
-              preparedAt(plan, shared, concat("row * ", plan.left_pitch, " + k * ", lanes)), ", inside);")}));
+  code.append(
+      function("left", "Index, Index row, Index k, bool inside, auto& result",
+               line(concat("result[0] = loadVector", vectorOf(plan), "(",
+                           preparedAt(plan, shared, concat("row * ", plan.left_pitch, " + k * ", lanes)),
+                           ", inside);"))));
 }
 
 void defineLoadedLeft(CodeBuilder& code, const SkinnyPlan& plan, KernelContext& context, int64_t excess) {
@@ -70,16 +70,16 @@ Statement lowerEpilogue(const SkinnyPlan& plan, size_t number, const Sym& blocks
   const SkinnyPatch& patch = plan.tiling.patches[number];
   const int64_t tile_columns = plan.tiling.tileColumns(number);
   Functor weights(context, epilogue.weights, patch.lanes);
-  weights.addIndex("batch", {Epilogue::kBatchAxis}, false, 0);
-  weights.addIndex("k", {Epilogue::kMiddleAxis}, !patch.lanes_across, plan.tiling.roundDepth(number));
-  weights.addIndex("column", {Epilogue::kColumnAxis}, patch.lanes_across, tile_columns);
+  weights.addIndex("batch", {kBatchAxis}, false, 0);
+  weights.addIndex("k", {kRowAxis}, !patch.lanes_across, plan.tiling.roundDepth(number));
+  weights.addIndex("column", {kColumnAxis}, patch.lanes_across, tile_columns);
   Functor results(context, epilogue.results, 1);
-  results.addIndex("batch", {Epilogue::kBatchAxis}, false, 0);
-  results.addIndex("row", {Epilogue::kMiddleAxis}, false, launch.rows);
-  results.addIndex("column", {Epilogue::kColumnAxis}, false, tile_columns);
+  results.addIndex("batch", {kBatchAxis}, false, 0);
+  results.addIndex("row", {kRowAxis}, false, launch.rows);
+  results.addIndex("column", {kColumnAxis}, false, tile_columns);
 
   CodeBuilder code;
-  const AxisSet each_weight = axisBit(Epilogue::kMiddleAxis) | axisBit(Epilogue::kColumnAxis);
+  const AxisSet each_weight = axisBit(kRowAxis) | axisBit(kColumnAxis);
   code.append(weights.fetching("right", epilogue.terms, each_weight));
   code.append(results.storingSums("finish"));
 

@@ -7,22 +7,6 @@
 namespace nvf {
 namespace {
 
-Kernel assemble(const std::string& name, KernelContext& context, const Tiling& tiling, const Sym& blocks,
-                const SharedMemory& shared, Statement body) {
-  if (shared.bytes > shared.scratch) {
-    body.body.insert(
-        body.body.begin(),
-        {Statement::Kind::Line, concat("Word* const scratch = ", sharedAt("Word", shared.scratch), ";")});
-  }
-  return assemble({.name = name,
-                   .blocks = blocks,
-                   .threads = tiling.threads(),
-                   .shared_bytes = shared.bytes,
-                   .blocks_per_cluster = tiling.blocksPerCluster(),
-                   .reversible = !tiling.splitsRows() && !tiling.rows.blocks},
-                  context, tiling.blocks_per_multiprocessor, body);
-}
-
 // Each space takes the next range of blocks. Where there are several, none has shared memory.
 Kernel lowerSpaces(const std::string& name, KernelContext context, const RowsPlan& plan,
                    const WorkspaceLayout* workspace) {
@@ -45,17 +29,10 @@ Kernel lowerSpaces(const std::string& name, KernelContext context, const RowsPla
   return assemble(name, context, plan.tilings.front(), all.blocks, shared, std::move(all.body));
 }
 
-Kernel lowerFinishing(const std::string& name, KernelContext context, const ElementGraph& graph,
-                      const Tiling& tiling, const WorkspaceLayout& workspace) {
-  for (const Store* store : graph.storesOf(workspace.level)) {
-    context.signature.output(store->tensor);
-  }
-  const SharedMemory shared(graph, tiling, workspace.level, context.wide);
-  Emission out(context, graph, tiling, shared);
-  out.bind(tiling.rows, out.row);
-  ReductionEmitter(out).mergePartials(workspace);
-  out.elements.store(graph.storesOf(workspace.level), out.allZero({out.column.thread}));
-  return assemble(name, context, tiling, blocksOf(tiling, graph), shared, std::move(out.code).finish());
+WorkspaceLayout workspaceOf(const ElementGraph& graph, const Tiling& tiling, bool wide) {
+  return tiling.splitsRows()
+             ? WorkspaceLayout(graph, Level::Row, tiling.rows.axes, blocksOf(tiling.columns, graph), wide)
+             : WorkspaceLayout(graph, Level::Column, tiling.columns.axes, blocksOf(tiling.rows, graph), wide);
 }
 
 }  // namespace
@@ -65,7 +42,7 @@ LoweredKernels lowerKind(const RowsPlan& plan, const std::string& name, KernelCo
   if (!plan.finishing) {
     return {{lowerSpaces(name, context, plan, nullptr)}};
   }
-  const WorkspaceLayout workspace(plan.spaces.front(), plan.tilings.front(), context.wide);
+  const WorkspaceLayout workspace = workspaceOf(plan.spaces.front(), plan.tilings.front(), context.wide);
   return {{lowerSpaces(name, context, plan, &workspace),
            lowerFinishing(name + "_finish", context, plan.spaces.front(), *plan.finishing, workspace)},
           workspace.bytes()};

@@ -1,5 +1,6 @@
 #include "codegen/rows/outline.h"
 
+#include "codegen/kind.h"
 #include "codegen/rows/staged_stores.h"
 #include "codegen/rows/staging.h"
 #include "errors.h"
@@ -138,6 +139,21 @@ class Outline {
 Statement lowerOutline(KernelContext& kernel, const ElementGraph& graph, const Tiling& tiling,
                        const SharedMemory& shared, const OutlineEnds& ends) {
   return Outline(kernel, graph, tiling, shared, ends).run();
+}
+
+Kernel assemble(const std::string& name, KernelContext& context, const Tiling& tiling, const Sym& blocks,
+                const SharedMemory& shared, Statement body) {
+  if (shared.bytes > shared.scratch) {
+    body.body.insert(body.body.begin(),
+                     line(concat("Word* const scratch = ", sharedAt("Word", shared.scratch), ";")));
+  }
+  return assemble({.name = name,
+                   .blocks = blocks,
+                   .threads = tiling.threads(),
+                   .shared_bytes = shared.bytes,
+                   .blocks_per_cluster = tiling.blocksPerCluster(),
+                   .reversible = !tiling.splitsRows() && !tiling.rows.blocks},
+                  context, tiling.blocks_per_multiprocessor, body);
 }
 
 }  // namespace nvf

@@ -27,4 +27,8 @@ struct OutlineEnds {
 Statement lowerOutline(KernelContext& kernel, const ElementGraph& graph, const Tiling& tiling,
                        const SharedMemory& shared, const OutlineEnds& ends);
 
+// A kernel that is nothing but such code.
+Kernel assemble(const std::string& name, KernelContext& context, const Tiling& tiling, const Sym& blocks,
+                const SharedMemory& shared, Statement body);
+
 }  // namespace nvf

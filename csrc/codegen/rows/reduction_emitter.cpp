@@ -27,23 +27,6 @@ std::string stateName(int reduction) {
 
 }  // namespace
 
-WorkspaceLayout::WorkspaceLayout(const ElementGraph& graph, const Tiling& tiling, bool wide)
-    : level(tiling.splitsRows() ? Level::Row : Level::Column) {
-  const Spread& kept = level == Level::Row ? tiling.rows : tiling.columns;
-  axes = kept.axes;
-  partials = blocksOf(level == Level::Row ? tiling.columns : tiling.rows, graph);
-  for (int reduction = 0; reduction < std::ssize(graph.reductions); ++reduction) {
-    if (graph.reductions[reduction].level == level) {
-      starts[reduction] = words;
-      words += partials * stateWords(graph, graph.reductions[reduction], wide) * graph.count(axesOf(kept));
-    }
-  }
-}
-
-Sym WorkspaceLayout::bytes() const {
-  return words * kWordBytes;
-}
-
 std::vector<int> ReductionEmitter::select(Level level, std::optional<int> pass) const {
   std::vector<int> chosen;
   for (int number = 0; number < std::ssize(out_.graph.reductions); ++number) {

@@ -2,24 +2,10 @@
 // split across blocks, the way of the partial results through the workspace.
 #pragma once
 
-#include <map>
-
 #include "codegen/rows/emission.h"
+#include "codegen/rows/finishing.h"
 
 namespace nvf {
-
-// Where the partial results of split reductions lie: for each, [partial][word of the state][element].
-struct WorkspaceLayout {
-  WorkspaceLayout(const ElementGraph& graph, const Tiling& tiling, bool wide);
-
-  Sym bytes() const;
-
-  Level level;            // Of the reductions that are split.
-  std::vector<int> axes;  // The elements' axes.
-  Sym partials;
-  std::map<int, Sym> starts;  // In words, by reduction.
-  Sym words;
-};
 
 class ReductionEmitter {
  public:

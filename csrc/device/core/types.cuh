@@ -58,3 +58,8 @@ struct RandomState {
   const UInt64* captured_seed;
   const UInt64* captured_offset;
 };
+
+// Describes a tensor of three axes, and the boxes of it that the copy engine moves. The driver fills it in.
+struct alignas(64) TensorMap {
+  UInt64 opaque[16];
+};

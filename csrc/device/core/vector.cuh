@@ -120,13 +120,11 @@ NVF_DEVICE float smallToFloat(int value) {
   return floatFromBits(0x4b400000 + value) - 0x1.8p23F;
 }
 
-// Reads up to 16 bytes from any address, as the two aligned blocks that hold them.
+// The kBytes of two blocks that start `shift` bytes into the first.
 template <int kBytes>
-NVF_DEVICE void loadShifted(const char* source, Word* words) {
+NVF_DEVICE void shiftDown(const Word (&blocks)[8], int shift, Word* words) {
   Word both[8];
-  loadEnclosing(source, both);
-  loadEnclosing(source + kBytes - 1, both + 4);
-  const int shift = static_cast<int>(reinterpret_cast<UInt64>(source) & 15);
+  memcpy(both, blocks, sizeof(both));
 #pragma unroll
   for (int i = 0; i < 6; ++i) {
     both[i] = (shift & 8) != 0 ? both[i + 2] : both[i];
@@ -139,6 +137,15 @@ NVF_DEVICE void loadShifted(const char* source, Word* words) {
   for (int i = 0; i < kBytes / 4; ++i) {
     words[i] = funnelShiftRight(both[i], both[i + 1], shift % 4 * 8);
   }
+}
+
+// Reads up to 16 bytes from any address, as the two aligned blocks that hold them.
+template <int kBytes>
+NVF_DEVICE void loadShifted(const char* source, Word* words) {
+  Word both[8];
+  loadEnclosing(source, both);
+  loadEnclosing(source + kBytes - 1, both + 4);
+  shiftDown<kBytes>(both, static_cast<int>(reinterpret_cast<UInt64>(source) & 15), words);
 }
 
 // Consecutive elements from an address that is a multiple of kAlignment bytes; zeros if not `valid`.

@@ -13,22 +13,19 @@ struct TileProducts {
 
   template <int kCount>
   static NVF_DEVICE void pin(float (&sums)[kCount]) {
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      pinInPlace(sums[i]);
-    }
+    pinInPlace(sums);
   }
 
   template <int kDepth, typename Left, typename Right>
   static NVF_DEVICE void multiply(float* products, Left left, Right right) {
     const Word of_left = sharedAddress(left.start) + static_cast<Word>(threadIndex()) / 128 * 64 * 128;
     const auto along = [](auto tile, int k) { return k / 64 * tile.kPanelBytes + k % 64 * 2; };
-    startProduct<T, Right::kRows, false>(products, describe(of_left, 0, 16),
-                                         describe(sharedAddress(right.start), 0, 16));
+    startProduct<T, Right::kRows, false>(products, describeTile(of_left, 0, 16),
+                                         describeTile(sharedAddress(right.start), 0, 16));
 #pragma unroll
     for (int k = 16; k < kDepth; k += 16) {
-      startProduct<T, Right::kRows, true>(products, describe(of_left, along(left, k), 16),
-                                          describe(sharedAddress(right.start), along(right, k), 16));
+      startProduct<T, Right::kRows, true>(products, describeTile(of_left, along(left, k), 16),
+                                          describeTile(sharedAddress(right.start), along(right, k), 16));
     }
   }
 
@@ -38,20 +35,13 @@ struct TileProducts {
     constexpr int kPiece = kLeft >= 128 ? 128 : kLeft >= 64 ? 64 : 32;
 #pragma unroll
     for (int k = 0; k < Values::kRows; k += 16) {
-      startWeighing<T, kPiece>(sums + kFirst / 2, weights.words + k / 4,
-                               describe(sharedAddress(values.start),
-                                        kFirst / 64 * Values::kPanelBytes + k * 128, Values::kPanelBytes));
+      startWeighing<T, kPiece>(
+          sums + kFirst / 2, weights.words + k / 4,
+          describeTile(sharedAddress(values.start), kFirst / 64 * Values::kPanelBytes + k * 128,
+                       Values::kPanelBytes));
     }
     if constexpr (kLeft > kPiece) {
       weigh<Values, kFirst + kPiece>(sums, weights, values);
     }
-  }
-
- private:
-  // From bit 0 the address, from 16 the step to the next panel, from 32 the step to the next 8 rows, all in
-  // units of 16 bytes. Bit 62 selects the swizzle of SharedTile.
-  static NVF_DEVICE UInt64 describe(Word address, int offset, int panel_bytes) {
-    const Word low = (address & 0x3ffff) / 16 + (offset / 16 + (panel_bytes / 16 << 16));
-    return UInt64{1} << 62 | UInt64{1024 / 16} << 32 | low;
   }
 };

@@ -43,3 +43,10 @@ struct SharedTile {
     }
   }
 };
+
+// For wgmma: from bit 0 the address, from 16 the step to the next panel, from 32 the step to the next 8 rows,
+// all in units of 16 bytes. Bit 62 selects the swizzle of SharedTile.
+NVF_DEVICE UInt64 describeTile(Word address, int offset, int panel_bytes) {
+  const Word low = (address & 0x3ffff) / 16 + (offset / 16 + (panel_bytes / 16 << 16));
+  return UInt64{1} << 62 | UInt64{1024 / 16} << 32 | low;
+}

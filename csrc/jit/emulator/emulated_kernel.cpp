@@ -58,6 +58,10 @@ void EmulatedKernel::checkLimits(const LaunchShape& shape) const {
   }
 }
 
+TensorMap EmulatedKernel::mapOf(const BoxedTensor& tensor) const {
+  return encodeTensorMap(tensor);
+}
+
 void EmulatedKernel::launch(const LaunchShape& shape, void** arguments, std::span<const BufferExtent> buffers,
                             void* /*stream*/) const {
   checkLimits(shape);

@@ -18,6 +18,7 @@ class EmulatedKernel final : public LoadedKernel {
   // Returns when the kernel has ended. The stream is ignored.
   void launch(const LaunchShape& shape, void** arguments, std::span<const BufferExtent> buffers,
               void* stream) const override;
+  TensorMap mapOf(const BoxedTensor& tensor) const override;
   KernelResources resources() const override { return {}; }
 
  private:

@@ -40,8 +40,13 @@ Grid::Grid(std::string name, const ExportedKernel& kernel, const LaunchShape& sh
                .match = callMethod<&Grid::match>,
                .multiply_tiles = callMethod<&Grid::multiplyTiles>,
                .load_tiles = callMethod<&Grid::loadTiles>,
+               .store_tiles = callMethod<&Grid::storeTiles>,
                .start_product = callMethod<&Grid::startProduct>,
                .wait_for_products = callMethod<&Grid::waitForProducts>,
+               .create_barrier = callMethod<&Grid::createBarrier>,
+               .arrive_at_barrier = callMethod<&Grid::arriveAtBarrier>,
+               .wait_for_phase = callMethod<&Grid::waitForPhase>,
+               .copy_box = callMethod<&Grid::copyBox>,
                .wait_for_earlier_kernels = callMethod<&Grid::waitForEarlierKernels>,
                .arrive_at_cluster = callMethod<&Grid::arriveAtCluster>,
                .wait_for_cluster = callMethod<&Grid::waitForCluster>,
@@ -80,6 +85,7 @@ void Grid::runCluster(int cluster) {
   for (Block& block : blocks_) {
     block.running_threads = static_cast<int>(shape_.threads);
     block.cluster_waits = block.cluster_waits_owed = 0;
+    block.barriers.clear();
   }
   for (Thread& thread : threads_) {
     thread.cluster_arrivals = thread.cluster_waits = 0;
@@ -161,6 +167,10 @@ void Grid::endThread() {
   if (--block.running_threads == 0 && block.cluster_waits < block.cluster_waits_owed) {
     throw InternalError(concat(describe(*block.owed_to), ": ", block.owed_for, " rank ", current_->rank,
                                ", which may have ended"));
+  }
+  const auto awaits_copies = [](const auto& placed) { return placed.second.barrier.hasCopiesInFlight(); };
+  if (block.running_threads == 0 && std::ranges::any_of(block.barriers, awaits_copies)) {
+    throw Fault("ends its block with copies in flight");
   }
 }
 
@@ -314,6 +324,12 @@ void Grid::loadTiles(unsigned* tiles, const void* row, bool transposes) {
   meetAtTensorCores(&share, [&](const auto& lanes) { loadTileRows(lanes, transposes); });
 }
 
+void Grid::storeTiles(void* row, const unsigned* tiles) {
+  memory_.check(current_->rank, row, 16, Memory::Space::Shared, true);
+  StoredRows share{tiles, row};
+  meetAtTensorCores(&share, storeTileRows);
+}
+
 void Grid::startProduct(GroupProduct* product) {
   meetAtTensorCores(product, [&](const auto& lanes) {
     productsInFlight().start(lanes, current_->index / kWarp % 4, sharedMemory());
@@ -381,7 +397,7 @@ char* Grid::placeAtPeer(const unsigned* local, int rank, const char* access) {
       peer.owed_for = access;
     }
   }
-  return memory_.shared(rank) + (reinterpret_cast<const char*>(local) - memory_.shared(current_->rank));
+  return memory_.shared(rank) + offsetInShared(local);
 }
 
 void Grid::failIndexCheck(const char* complaint) {

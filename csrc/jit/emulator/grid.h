@@ -5,10 +5,12 @@
 #include <cstdint>
 #include <deque>
 #include <exception>
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "jit/emulator/copy_engine.h"
 #include "jit/emulator/fiber.h"
 #include "jit/emulator/interface.h"
 #include "jit/emulator/memory.h"
@@ -54,6 +56,11 @@ class Grid {
 
   using Waiters = std::vector<Thread*>;
 
+  struct Gate {
+    PhaseBarrier barrier;
+    Waiters waiters;
+  };
+
   struct Block {
     int running_threads = 0;
     int cluster_waits = 0;  // The most that any of its threads has made.
@@ -65,6 +72,7 @@ class Grid {
     std::vector<Waiters> at_shuffle;  // By warp.
     std::vector<Waiters> at_product;
     std::vector<ProductsInFlight> in_flight;
+    std::map<ptrdiff_t, Gate> barriers;  // By their place in shared memory.
   };
 
   // The machine's functions, called by the current thread.
@@ -79,8 +87,13 @@ class Grid {
   unsigned match(unsigned word);
   void multiplyTiles(Fragments* fragments);
   void loadTiles(unsigned* tiles, const void* row, bool transposes);
+  void storeTiles(void* row, const unsigned* tiles);
   void startProduct(GroupProduct* product);
   void waitForProducts();
+  void createBarrier(const void* barrier, int arrivals);
+  void arriveAtBarrier(const void* barrier, int rank, int announced_bytes);
+  void waitForPhase(const void* barrier, unsigned parity);
+  void copyBox(const BoxCopy* copy);
   void waitForEarlierKernels();
   void arriveAtCluster(bool publish);
   void waitForCluster();
@@ -98,6 +111,8 @@ class Grid {
   ProductsInFlight& productsInFlight();
   std::span<const char> sharedMemory() const;
   void checkWaited(const void* address) const;
+  ptrdiff_t offsetInShared(const void* local) const;
+  Gate& gateAt(const void* barrier, int rank);
   char* placeAtPeer(const unsigned* local, int rank, const char* access);
 
   void runCluster(int cluster);

@@ -13,16 +13,34 @@ struct Fragments {
   float sums[4];
 };
 
+enum class Format { BFloat16, Half, Float8E4M3, Float8E5M2 };
+
 // One thread's share of a wgmma. The left operand is in four words, or else described as the right one is.
 struct GroupProduct {
   float* sums;
   int columns;
-  bool is_half;
+  Format left_format;
+  Format right_format;
   bool adds;
   const unsigned* left_words;
   unsigned long long left;
   unsigned long long right;
+  bool left_down;  // The depth goes down the operand's columns in shared memory.
+  bool right_down;
 };
+
+// One copy of the copy engine, to the thread's own block or to several of its cluster.
+struct BoxCopy {
+  void* target;
+  const void* map;
+  int x;
+  int y;
+  int z;
+  const void* barrier;
+  int blocks;
+};
+
+constexpr int kOwnBlock = -1;  // As a rank.
 
 // The GPU as a kernel sees it. The emulator updates the first three fields whenever it switches threads.
 // Any function may throw, through the kernel's frames.
@@ -43,8 +61,13 @@ struct Machine {
   unsigned (*match)(Grid*, unsigned word);
   void (*multiply_tiles)(Grid*, Fragments*);
   void (*load_tiles)(Grid*, unsigned* tiles, const void* row, bool transposes);
+  void (*store_tiles)(Grid*, void* row, const unsigned* tiles);
   void (*start_product)(Grid*, GroupProduct*);
   void (*wait_for_products)(Grid*);
+  void (*create_barrier)(Grid*, const void* barrier, int arrivals);
+  void (*arrive_at_barrier)(Grid*, const void* barrier, int rank, int announced_bytes);
+  void (*wait_for_phase)(Grid*, const void* barrier, unsigned parity);
+  void (*copy_box)(Grid*, const BoxCopy*);
   void (*wait_for_earlier_kernels)(Grid*);
   void (*arrive_at_cluster)(Grid*, bool publish);
   void (*wait_for_cluster)(Grid*);

@@ -27,6 +27,31 @@ float widen(uint16_t bits, bool is_half) {
   return is_finite ? moved * 0x1p112F : (bits & 0x3ffU) != 0 ? NAN : std::copysign(INFINITY, moved);
 }
 
+bool isFloat8(Format format) {
+  return format == Format::Float8E4M3 || format == Format::Float8E5M2;
+}
+
+// Float8 moves to the top of a half. With 4 bits of exponent, that is 2^8 too small.
+float widenByte(unsigned byte, Format format) {
+  if (format == Format::Float8E5M2) {
+    return widen(byte << 8U, true);
+  }
+  return (byte & 0x7fU) == 0x7fU ? NAN : widen((byte & 0x80U) << 8U | (byte & 0x7fU) << 7U, true) * 0x1p8F;
+}
+
+// Of 16 pairs of bytes. Those of 16-bit floats fill only every other place.
+using Line = std::array<float, 2 * kDepth>;
+template <typename Read>
+Line widenLine(Format format, Read read) {
+  Line line{};
+  for (size_t k = 0; k < kDepth; ++k) {
+    const uint16_t bits = read(k);
+    line.at(2 * k) = isFloat8(format) ? widenByte(bits & 0xffU, format) : widen(bits, format == Format::Half);
+    line.at(2 * k + 1) = isFloat8(format) ? widenByte(bits >> 8U, format) : 0;
+  }
+  return line;
+}
+
 // Lane 4g + q holds rows g and g + 8 of a left tile and of the sums, and column g of a right tile. Along the
 // other axis it holds places 2q and 2q + 1, and those 8 further on.
 size_t laneAt(size_t line, size_t place) {
@@ -66,8 +91,18 @@ void loadTileRows(std::span<void* const> lanes, bool transposes) {
   }
 }
 
-uint16_t ProductsInFlight::read(std::span<const char> shared, uint64_t descriptor, size_t row,
-                                size_t column) {
+void storeTileRows(std::span<void* const> lanes) {
+  const auto of = [&](size_t lane) { return static_cast<StoredRows*>(lanes[lane]); };
+  for (size_t lane = 0; lane < lanes.size(); ++lane) {
+    for (size_t tile = 0; tile < 4; ++tile) {
+      std::memcpy(static_cast<char*>(of(8 * tile + lane / 4)->row) + lane % 4 * 4, of(lane)->tiles + tile, 4);
+    }
+  }
+}
+
+uint16_t ProductsInFlight::read(std::span<const char> shared, uint64_t descriptor, size_t line, size_t k,
+                                bool down) {
+  const auto [row, column] = down ? std::pair(k, line) : std::pair(line, k);
   const auto field = [&](unsigned first_bit) { return (descriptor >> first_bit & 0x3fffU) * 16; };
   if (descriptor >> 46U != 1U << 16U || field(0) % 1024 >= 128) {
     throw Fault("a product's operand does not start a swizzle of 128 bytes");
@@ -94,24 +129,22 @@ void ProductsInFlight::start(std::span<void* const> lanes, int warp, std::span<c
     targets.push_back(sums_.try_emplace(sums, sums, sums + columns / 2).first->second.data());
     std::memset(sums, kPoison, columns / 2 * sizeof(float));
   }
-  std::array<std::array<float, kDepth>, 16> left{};
-  for (size_t at = 0; at < 16 * kDepth; ++at) {
-    const size_t row = at / kDepth;
-    const size_t k = at % kDepth;
-    left.at(row).at(k) = widen(weighs ? elementAt(of(laneAt(row, k))->left_words, slotAt(row, k))
-                                      : read(shared, product.left, 16 * static_cast<size_t>(warp) + row, k),
-                               product.is_half);
+  std::array<Line, 16> left{};
+  for (size_t row = 0; row < 16; ++row) {
+    left.at(row) = widenLine(product.left_format, [&](size_t k) {
+      return weighs ? elementAt(of(laneAt(row, k))->left_words, slotAt(row, k))
+                    : read(shared, product.left, 16 * static_cast<size_t>(warp) + row, k, product.left_down);
+    });
   }
+  const size_t step = isFloat8(product.left_format) ? 1 : 2;
   for (size_t column = 0; column < columns; ++column) {
-    std::array<float, kDepth> right{};
-    for (size_t k = 0; k < kDepth; ++k) {
-      right.at(k) =
-          widen(read(shared, product.right, weighs ? k : column, weighs ? column : k), product.is_half);
-    }
+    const Line right = widenLine(product.right_format, [&](size_t k) {
+      return read(shared, product.right, column, k, product.right_down);
+    });
     for (size_t row = 0; row < 16; ++row) {
       float& sum = targets[laneAt(row, column)][slotAt(row, column)];
       double exact = product.adds ? sum : 0;
-      for (size_t k = 0; k < kDepth; ++k) {
+      for (size_t k = 0; k < right.size(); k += step) {
         exact += double{left.at(row).at(k)} * right.at(k);
       }
       sum = static_cast<float>(exact);

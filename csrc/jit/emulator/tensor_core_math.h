@@ -20,6 +20,13 @@ struct TileRows {
 // ldmatrix.x4.
 void loadTileRows(std::span<void* const> lanes, bool transposes);
 
+struct StoredRows {
+  const unsigned* tiles;
+  void* row;
+};
+// stmatrix.x4.
+void storeTileRows(std::span<void* const> lanes);
+
 // The wgmma instructions that a warp has started. Until it waits for them their sums hold poison, and their
 // operands in shared memory must stay as they are. Both functions throw Fault.
 class ProductsInFlight {
@@ -30,7 +37,7 @@ class ProductsInFlight {
   bool empty() const { return sums_.empty(); }
 
  private:
-  uint16_t read(std::span<const char> shared, uint64_t descriptor, size_t row, size_t column);
+  uint16_t read(std::span<const char> shared, uint64_t descriptor, size_t line, size_t k, bool down);
 
   std::map<float*, std::vector<float>> sums_;
   std::vector<std::pair<size_t, uint16_t>> reads_;

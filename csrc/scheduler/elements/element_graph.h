@@ -67,7 +67,8 @@ struct Reduction {
   Reduce::Kind kind;
   Level level;  // Of its results.
   NodeId input;
-  Sym position;  // Of the element among those reduced, for ArgMax and ArgMin.
+  Sym position;               // Of the element among those reduced, for ArgMax and ArgMin.
+  std::optional<Sym> length;  // If it takes only so many of a row's elements.
 };
 
 struct Store {
@@ -75,6 +76,7 @@ struct Store {
   Level level;
   NodeId value;
   Sym offset;
+  std::optional<Sym> length;  // If it takes only so many of a row's elements, which are neighbours in memory.
 
   // How a scatter joins the value with what is there, if it does.
   std::optional<Reduce::Kind> combination() const;

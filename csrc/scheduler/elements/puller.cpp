@@ -97,16 +97,20 @@ Puller::Puller(const Region& region, const Expr& window_reduction)
   graph_.windows = {&window_reduction, groups, axis + 1, start, length};
 }
 
-void Puller::addStore(TensorView* output, Level level, const Coordinates& point) {
+void Puller::addStore(TensorView* output, Level level, const Coordinates& point,
+                      const std::optional<Sym>& length) {
   const Expr& expr = *output->definition();
-  const Request request{storedElements(output), point, {}, level == Level::Column};
+  Request request{storedElements(output), point, {}, level == Level::Column};
+  if (length) {
+    request.condition.add(*length - 1 - graph_.positionAlong(graph_.columns));
+  }
   std::vector<NodeId> checks;
   const NodeId value = pull(request);
   const Scatter* scatter = expr.as<Scatter>();
   const Sym offset = scatter != nullptr ? offsetThrough(*output, scatter->view,
                                                         address(expr, scatter->addressing, request, checks))
                                         : dot(point, output->layout.strides);
-  graph_.stores.push_back({output, level, after(value, checks), offset});
+  graph_.stores.push_back({output, level, after(value, checks), offset, length});
 }
 
 ElementGraph Puller::finish() && {
@@ -171,6 +175,7 @@ NodeId Puller::compute(const Expr& expr, const Request& request) {
                    .dtype = dtype,
                    .operands = std::move(leaf->operands),
                    .index = leaf->column,
+                   .condition = leaf->condition,
                    .expr = &expr,
                    .result = static_cast<int>(std::ranges::find(expr.outputs(), request.tensor) -
                                               expr.outputs().begin())});
@@ -256,7 +261,11 @@ NodeId Puller::pullReduced(const Expr& expr, const Request& request) {
   for (const int axis : axes) {
     reduced_shape.push_back(input->shape()[axis]);
   }
-  if (product(reduced_shape) != graph_.count(across)) {
+  const Sym length = product(reduced_shape);
+  const bool is_short = allows_short_rows_ && !request.for_column && axes.size() == 1 &&
+                        kind != Reduce::Kind::Welford &&
+                        provablyNonNegative(graph_.count(across) - length - 1);
+  if (length != graph_.count(across) && !is_short) {
     throw Refusal{"has reductions over different numbers of elements"};
   }
   Request element{input, request.point, {}, false};
@@ -270,13 +279,17 @@ NodeId Puller::pullReduced(const Expr& expr, const Request& request) {
     }
   }
   const Sym position = graph_.positionAlong(across);
-  const Coordinates within = delinearize(position, reduced_shape);
+  const Coordinates within = is_short ? Coordinates{position} : delinearize(position, reduced_shape);
+  if (is_short) {
+    element.condition.add(length - 1 - position);
+  }
   for (size_t i = 0; i < axes.size(); ++i) {
     element.point.insert(element.point.begin() + axes[i], within[i]);
   }
 
-  return reduced({kind, request.for_column ? Level::Column : Level::Row, pull(element), position}, expr,
-                 request.tensor);
+  return reduced({kind, request.for_column ? Level::Column : Level::Row, pull(element), position,
+                  is_short ? std::optional(length) : std::nullopt},
+                 expr, request.tensor);
 }
 
 NodeId Puller::pullWindowReduced(const Expr& expr, const Request& request) {
@@ -314,7 +327,8 @@ NodeId Puller::pullSearched(const Expr& expr, const Request& request) {
 
 NodeId Puller::reduced(const Reduction& wanted, const Expr& expr, const TensorView* result) {
   const auto same = [&](const Reduction& other) {
-    return other.kind == wanted.kind && other.level == wanted.level && other.input == wanted.input;
+    return other.kind == wanted.kind && other.level == wanted.level && other.input == wanted.input &&
+           other.length == wanted.length;
   };
   const auto number =
       static_cast<int>(std::ranges::find_if(graph_.reductions, same) - graph_.reductions.begin());

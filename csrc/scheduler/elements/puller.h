@@ -33,6 +33,7 @@ class Puller {
   struct Leaf {
     Sym column;
     std::vector<NodeId> operands;
+    Condition condition;  // Elsewhere its place may be out of range.
   };
   // Describes such an element, or refuses it. Nothing for any other.
   using Leaves = std::function<std::optional<Leaf>(Puller&, const Request&)>;
@@ -43,9 +44,13 @@ class Puller {
   Puller(const Region& region, const Expr& window_reduction);
 
   const ElementGraph& graph() const { return graph_; }
+  // A reduction may then take only the start of each row, as of a product that was padded.
+  void allowShortRows() { allows_short_rows_ = true; }
   NodeId pull(const Request& request);
-  // `point`, an element of storedElements(output), must be one-to-one with the space at that level.
-  void addStore(TensorView* output, Level level, const Coordinates& point);
+  // `point`, an element of storedElements(output), must be one-to-one with the space at that level, or
+  // with the first `length` elements of each row.
+  void addStore(TensorView* output, Level level, const Coordinates& point,
+                const std::optional<Sym>& length = std::nullopt);
   // `terms` has the space's shape.
   void handOver(TensorView* terms) { graph_.term = pull({terms, graph_.coordinates, {}, false}); }
   ElementGraph finish() &&;
@@ -80,6 +85,7 @@ class Puller {
   std::unordered_map<Request, NodeId, RequestHash> pulled_;
   std::unordered_multimap<size_t, NodeId> interned_;
   size_t budget_;
+  bool allows_short_rows_ = false;
   TensorView* last_computed_ = nullptr;  // On the way to the present request, views aside.
 };
 

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "scheduler/elements/spaces.h"
-
 namespace nvf {
 namespace {
 
@@ -15,8 +13,8 @@ std::optional<Puller::Leaf> pullSum(Puller& puller, const Puller::Request& reque
     return std::nullopt;
   }
   // Where a cat or a pad does not take it, any column will do.
-  const Sym& wanted = request.point[Epilogue::kColumnAxis];
-  const Sym& columns = request.tensor->shape()[Epilogue::kColumnAxis];
+  const Sym& wanted = request.point[kColumnAxis];
+  const Sym& columns = request.tensor->shape()[kColumnAxis];
   const bool inside = request.condition.always() || provablyWithin(wanted, columns);
   Puller::Leaf leaf{inside ? wanted : max(min(wanted, columns - 1), 0)};
   if (product.inputs().size() > 2) {
@@ -25,58 +23,20 @@ std::optional<Puller::Leaf> pullSum(Puller& puller, const Puller::Request& reque
   return leaf;
 }
 
-// The axes of the group's space along which the products' batches and rows vary.
-AxisSet rowAxesOf(const Region& region, const OutputGroup& group) {
-  AxisSet axes = 0;
-  Puller puller(region, group.extents, 0, [&](Puller& own, const Puller::Request& request) {
-    if (request.tensor->definition()->is<MatrixProduct>()) {
-      axes |= own.graph().axesOf(request.point[Epilogue::kBatchAxis]) |
-              own.graph().axesOf(request.point[Epilogue::kMiddleAxis]);
-    }
-    return pullSum(own, request);
-  });
-  for (const auto& [output, point] : group.stored) {
-    puller.addStore(output, Level::Element, point);
-  }
-  return axes;
-}
-
 // With a `fold`, each point of the space stores two results that lie so many columns apart.
-ElementGraph resultsOf(const Region& region, const OutputGroup& group, AxisSet row_axes, const Shape& shape,
+ElementGraph resultsOf(const Region& region, const ResultPlaces& places, const Shape& shape,
                        int64_t fold = 0) {
-  Shape row_extents = group.extents;
-  Shape column_extents = group.extents;
-  for (int axis = 0; axis < std::ssize(group.extents); ++axis) {
-    ((row_axes & axisBit(axis)) != 0 ? column_extents : row_extents)[axis] = 1;
-  }
-  const Refusal other_rows{"moves the rows of a product"};
-  if (product(row_extents) != shape[0] * shape[1]) {
-    throw Refusal(other_rows);
-  }
   const int64_t copies = fold == 0 ? 1 : 2;
-  const Shape extents{shape[0], shape[1], floorDiv(product(column_extents), copies)};
+  const Shape extents{shape[0], shape[1], floorDiv(places.columns(), copies)};
   Puller puller(region, extents, 0, [&](Puller& own, const Puller::Request& request) {
-    const ElementGraph& space = own.graph();
-    if (request.tensor->definition()->is<MatrixProduct>() &&
-        (!std::equal(space.coordinates.begin(), space.coordinates.end() - 1, request.point.begin()) ||
-         (space.axesOf(request.point.back()) & ~axisBit(Epilogue::kColumnAxis)) != 0 ||
-         !space.loadedIndicesOf({.index = request.point.back()}).empty())) {
-      throw Refusal(other_rows);
+    if (const std::optional<Coordinates> point = pointInProduct(request)) {
+      requireOwnRow(own.graph(), *point);
     }
     return pullSum(own, request);
   });
-  const Coordinates own = puller.graph().coordinates;
-  const Coordinates in_rows = delinearize(own[0] * shape[1] + own[1], row_extents);
+  const Sym column = puller.graph().coordinates[kColumnAxis];
   for (int64_t copy = 0; copy < copies; ++copy) {
-    const Coordinates in_columns = delinearize(
-        fold == 0 ? own[2] : (floorDiv(own[2], fold) * 2 + copy) * fold + mod(own[2], fold), column_extents);
-    for (auto [output, point] : group.stored) {
-      for (Sym& coordinate : point) {
-        coordinate = recombine(coordinate.mapIndices(
-            [&](const AtomPtr& variable) { return in_rows[variable->slot] + in_columns[variable->slot]; }));
-      }
-      puller.addStore(output, Level::Element, point);
-    }
+    places.store(puller, fold == 0 ? column : (floorDiv(column, fold) * 2 + copy) * fold + mod(column, fold));
   }
   return std::move(puller).finish();
 }
@@ -100,13 +60,13 @@ int64_t nearestPartner(const ElementGraph& results) {
 
 // Results that need each other's sums, as those of a rotation do, would each read both columns of weights.
 ElementGraph foldedResultsOf(const Region& region, const OutputGroup& group, const Shape& shape) {
-  const AxisSet row_axes = rowAxesOf(region, group);
-  ElementGraph plain = resultsOf(region, group, row_axes, shape);
+  const ResultPlaces places(region, group, shape[0] * shape[1]);
+  ElementGraph plain = resultsOf(region, places, shape);
   const int64_t fold = nearestPartner(plain);
-  if (fold == 0 || !exactQuotient(plain.extents[Epilogue::kColumnAxis], 2 * fold)) {
+  if (fold == 0 || !exactQuotient(plain.extents[kColumnAxis], 2 * fold)) {
     return plain;
   }
-  ElementGraph folded = resultsOf(region, group, row_axes, shape, fold);
+  ElementGraph folded = resultsOf(region, places, shape, fold);
   return folded.leaves().size() < std::min(2 * plain.leaves().size(), kMostLeaves + 1) ? folded : plain;
 }
 

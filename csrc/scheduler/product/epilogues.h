@@ -5,16 +5,11 @@
 // from two.
 #pragma once
 
-#include "scheduler/elements/element_graph.h"
-#include "scheduler/elements/region.h"
+#include "scheduler/product/result_places.h"
 
 namespace nvf {
 
 struct Epilogue {
-  static constexpr int kBatchAxis = 0;
-  static constexpr int kMiddleAxis = 1;
-  static constexpr int kColumnAxis = 2;
-
   ElementGraph results;       // [batches, rows, columns].
   ElementGraph weights;       // [batches, depth, columns].
   std::vector<NodeId> terms;  // Of `weights`, one for each leaf of `results`.

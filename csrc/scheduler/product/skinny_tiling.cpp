@@ -46,10 +46,9 @@ SkinnyPatch patchFor(const Epilogue& epilogue, const SkinnyProblem& problem, int
       const int64_t moved = std::abs(offset_at(kProbe) - offset_at(0)) * largest.elementBytes();
       return moved == 0 ? INFINITY : static_cast<double>(moved) / kProbe;
     };
-    patch.lanes_across = bytes_along(Epilogue::kColumnAxis) < bytes_along(Epilogue::kMiddleAxis);
+    patch.lanes_across = bytes_along(kColumnAxis) < bytes_along(kRowAxis);
     constexpr double kSectorBytes = 32;
-    patch.bytes_per_weight =
-        std::min({bytes_along(Epilogue::kColumnAxis), bytes_along(Epilogue::kMiddleAxis), kSectorBytes});
+    patch.bytes_per_weight = std::min({bytes_along(kColumnAxis), bytes_along(kRowAxis), kSectorBytes});
   }
   const int64_t widest = roundDownToPowerOfTwo(std::llround(kVectorBytes / patch.bytes_per_weight));
   if (patch.lanes_across) {
@@ -60,7 +59,7 @@ SkinnyPatch patchFor(const Epilogue& epilogue, const SkinnyProblem& problem, int
   } else {
     patch.width = roundDownToPowerOfTwo(outputs / patch.leaves);
     patch.depth = std::clamp<int64_t>(widest, kVectorBytes / size, 4 * kVectorBytes / size);
-    patch.lanes = lanesDividing(graph.extents[Epilogue::kMiddleAxis], patch.depth, oracle);
+    patch.lanes = lanesDividing(graph.extents[kRowAxis], patch.depth, oracle);
   }
   return patch;
 }

@@ -10,22 +10,12 @@ import torch
 import torch.nn.functional as F
 from torch.utils._pytree import tree_leaves
 
+from product_operands import ALWAYS, EXACT, ternary, weight
 from rounding import assert_as_good_as_eager
 from support import DEVICE, TINY, aten_ops, check, compiled, counting, kernels, randint, randn, reporting
 
-ALWAYS = {"generate_products": True}
 ONE = ["SkinnyProduct"]
-EXACT = {"rtol": 0, "atol": 0}
 TYPES = [torch.bfloat16, torch.float16, torch.float32]
-
-
-def ternary(*shape, dtype=torch.bfloat16, device=DEVICE):
-    """Products of these are small integers, in any order of summation."""
-    return randint(2, *shape, low=-1, device=device).to(dtype)
-
-
-def weight(*shape, dtype=torch.bfloat16):
-    return (randn(*shape) * shape[-1] ** -0.5).to(dtype)
 
 
 def source_of(report):

@@ -1,0 +1,36 @@
+#include "codegen/rows/finishing.h"
+
+#include "codegen/rows/outline.h"
+
+namespace nvf {
+
+WorkspaceLayout::WorkspaceLayout(const ElementGraph& graph, Level level, std::vector<int> axes, Sym partials,
+                                 bool wide)
+    : level(level), axes(std::move(axes)), partials(std::move(partials)) {
+  for (int reduction = 0; reduction < std::ssize(graph.reductions); ++reduction) {
+    if (graph.reductions[reduction].level == level) {
+      starts[reduction] = words;
+      words += this->partials * stateWords(graph, graph.reductions[reduction], wide) *
+               graph.count(axisBits(this->axes));
+    }
+  }
+}
+
+Sym WorkspaceLayout::bytes() const {
+  return words * kWordBytes;
+}
+
+Kernel lowerFinishing(const std::string& name, KernelContext context, const ElementGraph& graph,
+                      const Tiling& tiling, const WorkspaceLayout& workspace) {
+  for (const Store* store : graph.storesOf(workspace.level)) {
+    context.signature.output(store->tensor);
+  }
+  const SharedMemory shared(graph, tiling, workspace.level, context.wide);
+  Emission out(context, graph, tiling, shared);
+  out.bind(tiling.rows, out.row);
+  ReductionEmitter(out).mergePartials(workspace);
+  out.elements.store(graph.storesOf(workspace.level), out.allZero({out.column.thread}));
+  return assemble(name, context, tiling, blocksOf(tiling, graph), shared, std::move(out.code).finish());
+}
+
+}  // namespace nvf

@@ -1,0 +1,123 @@
+#include "scheduler/product/shared_sums.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace nvf {
+namespace {
+
+// A node that a leaf reaches by additions and multiplications alone, and what the leaf counts for there.
+struct Step {
+  NodeId node;
+  double factor;
+};
+
+bool isOp(const Node& node, std::string_view name) {
+  return node.kind == Node::Kind::Pointwise && node.expr->as<Pointwise>()->op->name == name;
+}
+
+// By node, its only user.
+std::vector<std::optional<NodeId>> soleUsers(const ElementGraph& graph) {
+  std::vector<int> uses(graph.nodes.size());
+  std::vector<std::optional<NodeId>> users(graph.nodes.size());
+  for (const Store& store : graph.stores) {
+    ++uses[store.value];
+  }
+  for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
+    for (const NodeId operand : graph.nodes[id].operands) {
+      users[operand] = ++uses[operand] == 1 ? std::optional(id) : std::nullopt;
+    }
+  }
+  return users;
+}
+
+NodeId otherOperand(const Node& user, NodeId operand) {
+  return user.operands[user.operands[0] == operand ? 1 : 0];
+}
+
+std::vector<Step> pathFrom(NodeId leaf, const ElementGraph& graph,
+                           const std::vector<std::optional<NodeId>>& users) {
+  constexpr double kLargestFactor = 1024;  // The sums are divided by it too.
+  std::vector<Step> path{{leaf, 1}};
+  while (const std::optional<NodeId> next = users[path.back().node]) {
+    const Node& user = graph.nodes[*next];
+    const double factor =
+        path.back().factor * (isOp(user, "add") ? 1
+                              : isOp(user, "mul")
+                                  ? graph.constantAt(otherOperand(user, path.back().node)).value_or(0)
+                                  : 0);
+    const bool is_moderate = std::abs(factor) <= kLargestFactor && std::abs(factor) >= 1 / kLargestFactor;
+    if (!is_moderate || user.dtype != graph.nodes[leaf].dtype) {
+      break;
+    }
+    path.push_back({*next, factor});
+  }
+  return path;
+}
+
+// Ends all paths at the first node that they share, if there is one.
+bool endAtCommonNode(std::vector<std::vector<Step>>& paths) {
+  for (const Step step : std::vector(paths[0])) {
+    const auto reaches = [&](const std::vector<Step>& path) {
+      return std::ranges::count(path, step.node, &Step::node) > 0;
+    };
+    if (std::ranges::all_of(paths, reaches)) {
+      for (std::vector<Step>& path : paths) {
+        path.erase(std::ranges::find(path, step.node, &Step::node) + 1, path.end());
+      }
+      return true;
+    }
+  }
+  return false;
+}
+
+// The first addition on the way passes its other operand on.
+void detach(const std::vector<Step>& path, ElementGraph& graph) {
+  const auto sum =
+      std::ranges::find_if(path, [&](const Step& step) { return isOp(graph.nodes[step.node], "add"); });
+  Node& node = graph.nodes[sum->node];
+  node.operands = {otherOperand(node, sum[-1].node)};
+  node.kind = Node::Kind::After;
+}
+
+}  // namespace
+
+std::vector<Summand> shareSums(ElementGraph& results) {
+  constexpr size_t kMostSummands = 4;
+  const std::vector<NodeId> leaves = results.leaves();
+  const auto call_of = [&](NodeId leaf) { return ProductCall::of(*results.nodes[leaf].expr).value(); };
+  const auto is_plain = [&](NodeId leaf) {
+    const ProductCall call = call_of(leaf);
+    return results.nodes[leaf].index == results.coordinates.back() &&
+           results.nodes[leaf].condition.always() &&
+           Shape{call.batches(), call.rows(), call.columns()} == results.extents && call.ends == nullptr &&
+           !call.scales;
+  };
+  if (leaves.size() < 2 || leaves.size() > kMostSummands || !std::ranges::all_of(leaves, is_plain)) {
+    return {};
+  }
+  const std::vector<std::optional<NodeId>> users = soleUsers(results);
+  std::vector<std::vector<Step>> paths(leaves.size());
+  std::ranges::transform(leaves, paths.begin(), [&](NodeId leaf) { return pathFrom(leaf, results, users); });
+  if (!endAtCommonNode(paths)) {
+    return {};
+  }
+  // An addend joins last, so its product must be the one that stays, and be taken as it is.
+  const auto has_addend = [&](const std::vector<Step>& path) {
+    return call_of(path[0].node).addend != nullptr;
+  };
+  std::ranges::stable_sort(
+      paths, {}, [&](const auto& path) { return std::pair(has_addend(path), path.back().factor == 1); });
+  if (paths.back().back().factor != 1 || has_addend(paths[paths.size() - 2])) {
+    return {};
+  }
+  paths.pop_back();
+  std::vector<Summand> summands;
+  for (const std::vector<Step>& path : paths) {
+    summands.push_back({call_of(path[0].node), path.back().factor});
+    detach(path, results);
+  }
+  return summands;
+}
+
+}  // namespace nvf
