@@ -134,19 +134,18 @@ void Partition::addGroup(const Expr& expr) {
 
 // A kernel that is no faster alone may be so with its neighbours, so merging decides.
 void Partition::offerKernel(int number) {
-  constexpr int64_t kFewestMultiplications = 1 << 30;  // Fewer are over in the time of a launch.
+  constexpr double kLeastMicroseconds = 2.4 * kLaunchMicroseconds;  // Less is mostly the launch.
   constexpr double kMargin = 0.85;                     // For the estimates' errors, and for compiling.
   Group& group = groups_[number];
   const Expr& expr = *group.evaluated;
   const bool is_forced = options_.generate_products == true;
-  if (!is_forced &&
-      oracle_.estimate(ProductCall::of(expr).value().multiplications()) < kFewestMultiplications) {
+  group.microseconds = libraryMicroseconds(expr, options_.device, oracle_).value();
+  if (!is_forced && group.microseconds < kLeastMicroseconds) {
     group.reason = "it is too small to be worth a kernel";
     return;
   }
   const Trial alone = attemptAlone(expr);
   group.has_product = alone.microseconds.has_value();
-  group.microseconds = libraryMicroseconds(expr, options_.device, oracle_).value();
   if (!alone.microseconds) {
     group.reason = "its kernel " + alone.refusal.reason;
   } else if (is_forced || *alone.microseconds < kMargin * group.microseconds) {

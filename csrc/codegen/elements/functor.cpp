@@ -178,16 +178,6 @@ Statement Functor::finishingStrip(const std::string& name, const std::vector<Nod
   return finish(name);
 }
 
-Statement Functor::prefetching(const std::string& name, const std::vector<NodeId>& loads) {
-  addLeaves({});
-  for (const NodeId load : loads) {
-    if (const std::optional<std::string> address = elements_.addressOfVector(load)) {
-      code_.guardedLine(concat("prefetch(", *address, ");"));
-    }
-  }
-  return finish(name);
-}
-
 Statement Functor::finish(const std::string& name) {
   return function(name, join(parameters_), std::move(code_).finish());
 }

@@ -43,8 +43,6 @@ class Functor {
   // each leaf at its distance from the first, stores, and leaves each reduction's lanes in the second.
   Statement finishingStrip(const std::string& name, const std::vector<NodeId>& loads,
                            const std::map<NodeId, Sym>& distances);
-  // Asks for those of the loads that are whole vectors.
-  Statement prefetching(const std::string& name, const std::vector<NodeId>& loads);
 
  private:
   void addLeaves(const std::vector<NodeId>& leaves);

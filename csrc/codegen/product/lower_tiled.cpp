@@ -25,22 +25,16 @@ void defineAddend(CodeBuilder& code, const TiledPlan& plan, KernelContext& conte
 
 void defineEpilogue(CodeBuilder& code, const TiledPlan& plan, KernelContext& context) {
   const ElementGraph& results = plan.epilogue.results;
-  const auto of_results = [&] {
-    auto functor = std::make_unique<Functor>(context, results, kLanes);
-    functor->addIndex("batch", {kBatchAxis}, false, 0);
-    functor->addIndex("row", {kRowAxis}, false, TiledTiling::kRows * plan.tiling.blocks);
-    functor->addIndex("column", {kColumnAxis}, true, plan.tiling.width);
-    return functor;
-  };
-  std::vector<NodeId> loads = plan.epilogue.loads();
+  Functor functor(context, results, kLanes);
+  functor.addIndex("batch", {kBatchAxis}, false, 0);
+  functor.addIndex("row", {kRowAxis}, false, TiledTiling::kRows * plan.tiling.blocks);
+  functor.addIndex("column", {kColumnAxis}, true, 2 * plan.tiling.width);
   std::map<NodeId, Sym> distances;
   for (const auto& [leaf, factor] : plan.epilogue.factor_of) {
     distances[leaf] = results.nodes[leaf].index - plan.epilogue.factors[factor].first_column -
                       results.coordinates[kColumnAxis] + factor * plan.tiling.width;
   }
-  code.append(of_results()->finishingStrip("fetch", loads, distances));
-  std::erase_if(loads, [&](NodeId load) { return (results.nodes[load].axes & axisBit(kRowAxis)) == 0; });
-  code.append(of_results()->prefetching("anticipate", loads));
+  code.append(functor.finishingStrip("fetch", plan.epilogue.loads(), distances));
 }
 
 std::string describe(const TiledTiling& tiling) {
@@ -155,7 +149,7 @@ void callSkeleton(CodeBuilder& code, const TiledPlan& plan, const std::optional<
   code.line(concat("const auto scales = ", arguments.scales(), ";"));
   code.line(concat("const auto partials = ", arguments.partials(workspace), ";"));
   code.line(concat("Skeleton::run(walk, ", arguments.integer(plan.clusters),
-                   ", terms, scales, partials, start, addend, anticipate, fetch);"));
+                   ", terms, scales, partials, start, addend, fetch);"));
 }
 
 }  // namespace

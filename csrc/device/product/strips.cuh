@@ -33,20 +33,12 @@ struct StripPlace {
   int batch, first_row, end_row, first_vector, end_vector;
 };
 
-// kAhead is how many of its rows ahead a thread loads: 1, 2 or 4.
+// A thread loads kAhead of its rows ahead: 1, 2 or 4. Prefetching a whole tile into L2 is slower, since all
+// blocks would do so at once and hold up the operands.
 template <typename T, int kWidth, int kPitch, int kAhead, typename Left>
 class Strip {
  public:
   NVF_DEVICE Strip(const T* sums, StripPlace place) : sums_(sums), place_(place) {}
-
-  // Names one vector in each line of 128 bytes.
-  NVF_DEVICE void forEachLine(auto visit) const {
-#pragma unroll
-    for (int panel = 0; panel < kPanels; panel += 2) {
-      const int row = place_.first_row + lane() % 16, own = (panel + lane() / 16) * 8;
-      visit(place_.batch, row, place_.first_vector + own, row < place_.end_row && hasVector(own));
-    }
-  }
 
   // The sums are there once `wait` returns. The states of columns go to `table`, and those of rows to
   // `partials`.

@@ -47,12 +47,11 @@ class TiledProduct {
   // The holes count columns in vectors of 8. Where `inside` is false they touch no memory.
   //   start() comes before any access to global memory
   //   addend(batch, column, inside, Vector[factors])
-  //   anticipate(batch, row, column, inside) prefetches what `fetch` will load
   //   fetch(batch, row, column, inside) only loads, and returns a function that does the rest. That one takes
   //     the same four, a pointer to the first factor's sums there, and the reductions' terms to fill in
   template <typename Walk, int kTerms>
   static NVF_DEVICE void run(Walk walk, int clusters, const Term (&terms)[kTerms], Scales scales,
-                             auto partials, auto start, auto addend, auto anticipate, auto fetch) {
+                             auto partials, auto start, auto addend, auto fetch) {
     // After a shuffle the compiler knows it to be uniform.
     const int warp = static_cast<int>(shuffle(threadIndex() / kWarp, 0));
     if (threadIndex() == 0) {
@@ -75,7 +74,7 @@ class TiledProduct {
       multiply(tiles, terms, warp);
     } else if (warp < 2 * kStrips) {
       resizeRegisters<kTiling.finishing_registers, kFirstRegisters>();
-      finish(tiles, terms[0], warp - kStrips, scales, partials, addend, anticipate, fetch);
+      finish(tiles, terms[0], warp - kStrips, scales, partials, addend, fetch);
     } else {
       resizeRegisters<kCopyingRegisters, kFirstRegisters>();
       if (threadIndex() == 2 * kStrips * kWarp) {
@@ -333,7 +332,7 @@ class TiledProduct {
 
   template <typename Partial>
   static NVF_DEVICE void finish(auto tiles, const Term& term, int number, Scales scales, Partial partials,
-                                auto addend, auto anticipate, auto fetch) {
+                                auto addend, auto fetch) {
     using OwnStrip = Strip<T, kTiling.width, kPitch, kTiling.rows_ahead, Partial>;
     constexpr bool kMerges = Partial::kReduces == Reduces::Columns;
     const auto place_of = [&](const Tile& tile, int strip) {
@@ -352,7 +351,6 @@ class TiledProduct {
         leaveScales(scales, term, place, scalesIn(stripAt(number)));
       }
       arrive(&ofStrip(number)->emptied);
-      OwnStrip(stripAt(number), place).forEachLine(anticipate);
       return true;
     };
     Tile next{};

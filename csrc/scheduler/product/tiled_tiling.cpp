@@ -118,6 +118,9 @@ double estimateMicroseconds(const TiledTiling& tiling, const TileEpilogue& epilo
   constexpr double kLeavingSteps = 0.3;
   constexpr double kInstructionsPerMicrosecond = 2.2e5;  // Of one multiprocessor.
   constexpr double kSlowdownWithoutSharing = 1.005;
+  constexpr int64_t kFewRegisters = 64;
+  constexpr double kMostWithFewRegisters = 20;
+  constexpr double kSlowdownIfCramped = 1.3;
   const auto estimate = [&](const Sym& value) { return static_cast<double>(oracle.estimate(value)); };
   const ProductCall& call = epilogue.call();
   const double groups = call.ends != nullptr ? estimate(call.ends->numel()) : 1;
@@ -138,7 +141,9 @@ double estimateMicroseconds(const TiledTiling& tiling, const TileEpilogue& epilo
   const double step =
       (kStepMicroseconds + kColumnMicroseconds * static_cast<double>(tiling.width * tiling.factors)) *
       (tiling.blocks == 1 ? kSlowdownWithoutSharing : 1);
-  const double finishing = instructionsForEachElement(epilogue.results) * TiledTiling::kRows *
+  const double instructions = instructionsForEachElement(epilogue.results);
+  const bool is_cramped = tiling.finishing_registers <= kFewRegisters && instructions > kMostWithFewRegisters;
+  const double finishing = instructions * (is_cramped ? kSlowdownIfCramped : 1) * TiledTiling::kRows *
                            static_cast<double>(ceilDiv(tiling.width, kPanelColumns) * kPanelColumns) /
                            kInstructionsPerMicrosecond;
   const double computing = waves * ((steps + kLeavingSteps) * step + finishing) + finishing;

@@ -71,6 +71,11 @@ TEST_F(LargeProductTest, ProductsThatAddMeetBeforeANormTakesTheirSum) {
   EXPECT_EQ(ways({sub(added, mean(added, {1}, true))}), (Names{"TiledProduct", "InnerPersistent"}));
 }
 
+TEST_F(LargeProductTest, AShallowProductJoinsTheSumsOfADeepOne) {
+  TensorView* adapted = mul(linear(half({8192, 16}), 2048), fusion.real(2));
+  EXPECT_EQ(ways({add(linear(half({8192, 2048}), 2048), adapted)}), Names{"TiledProduct"});
+}
+
 TEST_F(LargeProductTest, SiblingsShareAKernelThroughViewsOfTheirOwn) {
   TensorView* x = half({16, 512, 768});
   const auto project = [&] { return linear(reshape(x, Shape{8192, 768}), 768); };
