@@ -135,7 +135,7 @@ void Partition::addGroup(const Expr& expr) {
 // A kernel that is no faster alone may be so with its neighbours, so merging decides.
 void Partition::offerKernel(int number) {
   constexpr double kLeastMicroseconds = 2.4 * kLaunchMicroseconds;  // Less is mostly the launch.
-  constexpr double kMargin = 0.85;                     // For the estimates' errors, and for compiling.
+  constexpr double kMargin = 0.85;  // For the estimates' errors, and for compiling.
   Group& group = groups_[number];
   const Expr& expr = *group.evaluated;
   const bool is_forced = options_.generate_products == true;

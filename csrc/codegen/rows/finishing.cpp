@@ -4,22 +4,6 @@
 
 namespace nvf {
 
-WorkspaceLayout::WorkspaceLayout(const ElementGraph& graph, Level level, std::vector<int> axes, Sym partials,
-                                 bool wide)
-    : level(level), axes(std::move(axes)), partials(std::move(partials)) {
-  for (int reduction = 0; reduction < std::ssize(graph.reductions); ++reduction) {
-    if (graph.reductions[reduction].level == level) {
-      starts[reduction] = words;
-      words += this->partials * stateWords(graph, graph.reductions[reduction], wide) *
-               graph.count(axisBits(this->axes));
-    }
-  }
-}
-
-Sym WorkspaceLayout::bytes() const {
-  return words * kWordBytes;
-}
-
 Kernel lowerFinishing(const std::string& name, KernelContext context, const ElementGraph& graph,
                       const Tiling& tiling, const WorkspaceLayout& workspace) {
   for (const Store* store : graph.storesOf(workspace.level)) {

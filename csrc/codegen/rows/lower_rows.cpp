@@ -1,5 +1,6 @@
 // A kernel of rows: an outline for each of its spaces, and perhaps a second kernel that finishes a reduction.
 #include "codegen/kind.h"
+#include "codegen/rows/finishing.h"
 #include "codegen/rows/outline.h"
 #include "errors.h"
 #include "scheduler/rows/rows_plan.h"

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "codegen/rows/emission.h"
-#include "codegen/rows/finishing.h"
+#include "codegen/rows/workspace.h"
 
 namespace nvf {
 

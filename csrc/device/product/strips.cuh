@@ -8,7 +8,7 @@
 
 enum class Reduces { Nothing, Rows, Columns };
 
-// Where kCount reductions leave their partial results, as codegen/rows/finishing.h lays them out. Each tile
+// Where kCount reductions leave their partial results, as codegen/rows/workspace.h lays them out. Each tile
 // has one for each of its rows, or of its columns.
 template <Reduces kWhat, typename Reducer, int kCount, typename Index>
 struct Partials {

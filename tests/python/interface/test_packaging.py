@@ -20,8 +20,11 @@ import torch
 from nvfuser_backend._extension import _C
 from support import DEVICE
 
-pytest.importorskip("pip")
-pytest.importorskip("wheel")
+# Once pip is imported or even looked for, setuptools cannot be, and PyTorch's test utilities need it.
+pytestmark = pytest.mark.skipif(
+    not all(any(importlib.metadata.distributions(name=name)) for name in ("pip", "wheel")),
+    reason="needs pip and wheel",
+)
 
 ROOT = Path(__file__).parents[3]
 BUILT_FOR = "backend/nvfuser_backend/_built_for.py"
