@@ -27,21 +27,26 @@ std::optional<ProductCall> groupedProduct(const Expr& expr) {
       operands[2], operands[1]->rank() == 3 ? ProductCall::Groups::OfRows : ProductCall::Groups::OfDepth};
 }
 
+// The tensors are two operands, their scales, and perhaps a bias and a scale for the result. That last has
+// another type than a bias.
 std::optional<ProductCall> scaledProduct(const Expr& expr) {
   const std::vector<TensorView*> operands = expr.tensorInputs();
-  ProductCall call{&expr, operands[0], operands[1], operands.size() == 5 ? operands[4] : nullptr};
-  call.scales = {operands[2], operands[3], expr.as<AtenOp>()->call->number("use_fast_accum") == 1};
   const auto is_operand = [](const TensorView* operand) {
     return operand->rank() == 2 &&
            (operand->dtype() == DataType::Float8E4M3 || operand->dtype() == DataType::Float8E5M2);
   };
-  if (operands.size() > 5 || !is_operand(call.left) || !is_operand(call.right) ||
-      operands[2]->dtype() != DataType::Float || operands[3]->dtype() != DataType::Float) {
+  const auto is_scale = [](const TensorView* scale) { return scale->dtype() == DataType::Float; };
+  if (operands.size() < 4 || operands.size() > 5 || !is_operand(operands[0]) || !is_operand(operands[1]) ||
+      !is_scale(operands[2]) || !is_scale(operands[3])) {
     return std::nullopt;
   }
+  const auto is_flat_along = [](const TensorView* scale, int axis) {
+    return scale->rank() == 2 && scale->shape()[axis] == 1;
+  };
   const bool by_tensor = operands[2]->numel() == 1 && operands[3]->numel() == 1;
-  const bool by_row =
-      operands[2]->shape() == Shape{call.rows(), 1} && operands[3]->shape() == Shape{1, call.columns()};
+  const bool by_row = is_flat_along(operands[2], 1) && is_flat_along(operands[3], 0);
+  ProductCall call{&expr, operands[0], operands[1], operands.size() == 5 ? operands[4] : nullptr};
+  call.scales = {operands[2], operands[3], by_tensor, expr.as<AtenOp>()->call->number("use_fast_accum") == 1};
   // The library refuses the rest, and should be the one to say so.
   const bool is_valid =
       (call.left->dtype() == DataType::Float8E4M3 || call.right->dtype() == DataType::Float8E4M3) &&

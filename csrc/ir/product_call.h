@@ -26,10 +26,11 @@ struct ProductCall {
   TensorView* addend = nullptr;  // It broadcasts.
   TensorView* ends = nullptr;    // Of the groups.
   Groups groups = Groups::None;
-  // Of float8 operands. Each has one element, or one for each row or column of the result.
+  // Of float8 operands. Each has one element, or is a column or a row.
   struct Scales {
     TensorView* of_rows;
     TensorView* of_columns;
+    bool by_tensor;
     bool accumulates_fast;  // In the tensor cores' own precision, which is less than float32's.
   };
   std::optional<Scales> scales;

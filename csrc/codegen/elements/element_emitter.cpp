@@ -109,12 +109,15 @@ Value ElementEmitter::named(const Node& node, const Value& expression) {
 Value ElementEmitter::value(NodeId id) {
   const Node& node = graph_.nodes[id];
   const Value wide = unrounded(id);
-  return needsRounding(node, graph_) && !rounded_.contains(id)
+  return needsRounding(node, graph_) && !in_vectors_.contains(id)
              ? named(node, {concat("roundTo<", cudaName(node.dtype), ">(", wide.text, ")"), wide.depth})
              : wide;
 }
 
 Value ElementEmitter::unrounded(NodeId id) {
+  if (const auto found = in_vectors_.find(id); found != in_vectors_.end()) {
+    return found->second;
+  }
   const std::string key = concat("node ", id, " ", (graph_.nodes[id].axes & varying_) != 0 ? section_ : -1);
   if (const Value* known = code_.recall(key)) {
     return *known;
@@ -291,8 +294,7 @@ void ElementEmitter::packPairs(const std::vector<NodeId>& values) {
     const Value vector =
         code_.recall(key) != nullptr ? Value{text} : code_.define("auto", "v", {text, code_.depth()});
     code_.remember(key, vector, code_.depth());
-    redirect(id, [vector] { return Value{vector.text + "[lane]", Value::kPerLane}; });
-    rounded_.insert(id);
+    in_vectors_[id] = {vector.text + "[lane]", Value::kPerLane};
   };
   const std::vector<bool> needed = graph_.needed(values);
   for (NodeId id = 0; id < std::ssize(needed); ++id) {

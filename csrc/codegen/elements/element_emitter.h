@@ -85,7 +85,7 @@ class ElementEmitter {
   std::map<NodeId, std::function<Value()>> redirected_;
   std::map<const Store*, std::function<void(const Value&)>> diverted_;
   std::map<int, Value> states_;
-  std::set<NodeId> rounded_;  // Those that are read from a vector.
+  std::map<NodeId, Value> in_vectors_;  // Rounded already.
 };
 
 std::string floatLiteral(double value);

@@ -10,7 +10,7 @@ namespace {
 
 using Groups = ProductCall::Groups;
 
-constexpr int64_t kLanes = 8;
+constexpr int64_t kLanes = TileEpilogue::kLanes;
 
 void defineAddend(CodeBuilder& code, const TiledPlan& plan, KernelContext& context) {
   if (!plan.epilogue.addends) {
@@ -90,8 +90,8 @@ class Arguments {
       return "Scales{}";
     }
     const std::string of_rows = pointerTo(call_.scales->of_rows);
-    const bool by_tensor = call_.scales->of_rows->numel() == 1 && call_.scales->of_columns->numel() == 1;
-    return concat("Scales{", of_rows, ", ", pointerTo(call_.scales->of_columns), by_tensor ? ", 0}" : ", 1}");
+    return concat("Scales{", of_rows, ", ", pointerTo(call_.scales->of_columns),
+                  call_.scales->by_tensor ? ", 0}" : ", 1}");
   }
 
   std::string partials(const std::optional<WorkspaceLayout>& workspace) {
@@ -168,6 +168,7 @@ LoweredKernels lowerKind(const TiledPlan& plan, const std::string& name, KernelC
                       plan.tiling.partials(plan.epilogue), context.wide);
   }
   CodeBuilder code;
+  // compileToCubin reads this line, and does not try again.
   code.line("// Its registers are fixed, so 4096 bytes may spill.");
   code.append(function("start", "", line(context.starts_early ? "followEarlierKernels();" : "")));
   defineAddend(code, plan, context);

@@ -63,7 +63,7 @@ void ResultPlaces::storeStartOfRow(Puller& puller) const {
   in_columns.back() = puller.graph().coordinates[kColumnAxis];
   store(puller, in_columns, column_extents_.back());
   for (const Store& stored : std::span(puller.graph().stores).last(group_.stored.size())) {
-    if (columns() != column_extents_.back() || stored.combination() ||
+    if (columns() != column_extents_.back() || stored.tensor->alias ||
         (stored.offset - in_columns.back()).dependsOn(in_columns.back())) {
       throw Refusal{"has a result whose rows are neither contiguous nor a multiple of 8 columns"};
     }

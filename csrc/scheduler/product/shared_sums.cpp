@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 namespace nvf {
 namespace {
@@ -71,7 +72,19 @@ bool endAtCommonNode(std::vector<std::vector<Step>>& paths) {
   return false;
 }
 
-// The first addition on the way passes its other operand on.
+// Whether other values join the products on their way, and so come later than in the program.
+bool reordersOthers(const std::vector<std::vector<Step>>& paths, const ElementGraph& graph) {
+  std::set<NodeId> on_paths;
+  for (const std::vector<Step>& path : paths) {
+    std::ranges::transform(path, std::inserter(on_paths, on_paths.end()), &Step::node);
+  }
+  return std::ranges::any_of(on_paths, [&](NodeId id) {
+    const Node& node = graph.nodes[id];
+    return isOp(node, "add") && !(on_paths.contains(node.operands[0]) && on_paths.contains(node.operands[1]));
+  });
+}
+
+// The first addition on the way passes its other operand on, as an After with nothing to wait for does.
 void detach(const std::vector<Step>& path, ElementGraph& graph) {
   const auto sum =
       std::ranges::find_if(path, [&](const Step& step) { return isOp(graph.nodes[step.node], "add"); });
@@ -99,16 +112,21 @@ std::vector<Summand> shareSums(ElementGraph& results) {
   const std::vector<std::optional<NodeId>> users = soleUsers(results);
   std::vector<std::vector<Step>> paths(leaves.size());
   std::ranges::transform(leaves, paths.begin(), [&](NodeId leaf) { return pathFrom(leaf, results, users); });
-  if (!endAtCommonNode(paths)) {
+  // In float16 the products' own sum might overflow where the program's does not.
+  if (!endAtCommonNode(paths) ||
+      (results.nodes[leaves[0]].dtype == DataType::Half && reordersOthers(paths, results))) {
     return {};
   }
   // An addend joins last, so its product must be the one that stays, and be taken as it is.
   const auto has_addend = [&](const std::vector<Step>& path) {
     return call_of(path[0].node).addend != nullptr;
   };
-  std::ranges::stable_sort(
-      paths, {}, [&](const auto& path) { return std::pair(has_addend(path), path.back().factor == 1); });
-  if (paths.back().back().factor != 1 || has_addend(paths[paths.size() - 2])) {
+  const auto is_unscaled = [](const std::vector<Step>& path) {
+    return std::ranges::count(path, 1, &Step::factor) == std::ssize(path);
+  };
+  std::ranges::stable_sort(paths, {},
+                           [&](const auto& path) { return std::pair(has_addend(path), is_unscaled(path)); });
+  if (!is_unscaled(paths.back()) || has_addend(paths[paths.size() - 2])) {
     return {};
   }
   paths.pop_back();

@@ -6,7 +6,6 @@ namespace nvf {
 namespace {
 
 constexpr int64_t kMostFactors = 4;
-constexpr int64_t kLanes = 8;
 
 std::optional<Puller::Leaf> pullSum(Puller& puller, const Puller::Request& request) {
   const std::optional<Coordinates> point = pointInProduct(request);
@@ -28,7 +27,7 @@ ElementGraph resultsOf(const Region& region, const ProductCall& first, Level red
   Sym columns = first.columns();
   const auto is_unpadded = [&](const ResultPlaces& group) {
     const int64_t padding = (first.columns() - group.columns()).constant().value_or(0);
-    return padding > 0 && padding < kLanes;
+    return padding > 0 && padding < TileEpilogue::kLanes;
   };
   for (OutputGroup& group : groupOutputs(elements)) {
     const ResultPlaces& added = places.emplace_back(elements, std::move(group), rows);

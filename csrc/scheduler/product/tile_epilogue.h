@@ -12,6 +12,8 @@
 namespace nvf {
 
 struct TileEpilogue {
+  static constexpr int64_t kLanes = 8;
+
   struct Factor {
     ProductCall call;
     Sym first_column;  // The one that column 0 of the results starts from.

@@ -57,7 +57,8 @@ void checkLayouts(const std::vector<TiledPlan::Term>& terms, const ProductCall& 
       throw Refusal{"has products whose operands lie differently"};
     }
   }
-  if (call.groups == Groups::OfDepth && !(left_down && right_down)) {
+  if ((call.groups == Groups::OfDepth && !(left_down && right_down)) ||
+      (call.groups == Groups::OfRows && left_down)) {
     throw Refusal{"has groups along the fastest axis of an operand"};
   }
   if (call.scales && (left_down || right_down)) {
@@ -67,6 +68,11 @@ void checkLayouts(const std::vector<TiledPlan::Term>& terms, const ProductCall& 
 
 std::map<const TensorView*, Alias> placesOfVectors(const Region& region, const ProductCall& call,
                                                    SizeOracle& oracle) {
+  if (call.scales && !call.scales->by_tensor &&
+      !(oracle.equal(call.scales->of_rows->numel(), call.rows()) &&
+        oracle.equal(call.scales->of_columns->numel(), call.columns()))) {
+    throw Refusal{"has scales that are neither by tensor nor by row"};
+  }
   std::map<const TensorView*, Alias> places;
   for (TensorView* vector : call.scales ? std::vector{call.scales->of_rows, call.scales->of_columns}
                             : call.ends != nullptr ? std::vector{call.ends}

@@ -100,6 +100,7 @@ TEST_F(LargeProductTest, TheKernelsCompileWithoutLoss) {
       const Kernel kernel = lower(each.region, *each.plan, oracle).kernels[0];
       const Cubin cubin = compileToCubin({kernel.name, kernel.text}, 90);
       EXPECT_THAT(cubin.log, Not(HasSubstr("C75")));
+      EXPECT_EQ(cubin.resources.registers, 96);  // Which the warps then share out.
       EXPECT_EQ(cubin.resources.spilled_bytes, 0) << kernel.text;
     }
   }

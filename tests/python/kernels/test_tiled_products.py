@@ -72,6 +72,30 @@ def test_wide_tiles_and_blocks_that_take_several(columns, flipped):
     assert f".width = {columns}," in report.segments[-1].source
 
 
+def test_the_padding_of_computed_operands_does_not_count():
+    args = amid_nans(ternary(130, 72), False), amid_nans(ternary(64, 72), False)
+    report = check(lambda x, w: ((x + 1) @ (1 - w).T, x.T @ x), *args, options=ALWAYS, **EXACT)
+    assert kernels(report).count("TiledProduct") == 2
+
+
+def test_a_bias_counts_when_multiplied_by_zero_but_not_when_beta_is():
+    def program(bias, x, w):
+        return x @ w + bias * 0, torch.addmm(bias, x, w, beta=0)
+
+    bias = ternary(40)
+    bias[::3], bias[1::7] = math.nan, math.inf
+    check(
+        program,
+        bias,
+        ternary(72, 64),
+        ternary(64, 40),
+        kernels_are=ONE,
+        aten=["addmm"],
+        options=ALWAYS,
+        **EXACT,
+    )
+
+
 def test_the_ring_of_stages_wraps():
     check(torch.mm, ternary(200, 1032), ternary(1032, 16), kernels_are=ONE, options=ALWAYS, **EXACT)
 
@@ -210,6 +234,27 @@ def test_products_that_do_more_than_add_keep_their_own_sums(program):
     assert kernels(check(program, *args, options=ALWAYS, **EXACT)).count("TiledProduct") == 2
 
 
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda x, w, h, b, other: x @ w + other + h @ b,
+        lambda x, w, h, b, other: (x / 32 @ w * 32 + other) * 0.03125 + h @ b,
+    ],
+)
+def test_shared_sums_do_not_overflow_float16_where_eager_does_not(program):
+    x, w = (torch.full(shape, 50, dtype=torch.float16, device=DEVICE) for shape in [(72, 16), (16, 8)])
+    check(program, x, w, x.clone(), w.clone(), x.new_full((72, 8), -40000), options=ALWAYS, **EXACT)
+
+
+def test_a_value_for_each_head_rounds_for_all_its_users():
+    def program(x, w, gates):
+        y, gate = (x @ w).view(70, 2, 64), gates.bfloat16()[..., None]
+        return y * gate, y == gate
+
+    gates = torch.full((70, 2), 1.001, device=DEVICE)
+    check(program, ternary(70, 24), ternary(24, 128), gates, kernels_are=ONE, options=ALWAYS, **EXACT)
+
+
 @pytest.mark.parametrize("columns", [141, 190])
 @pytest.mark.parametrize(
     "follow",
@@ -242,6 +287,18 @@ def test_float8_with_scales(by_row, fast):
         result = compiled(program, **ALWAYS)(x, w, *scales, bias)
     y = (x.float() @ w.float().T * scales[0] * scales[1] + bias).to(HALF)
     assert kernels(report) == ONE and torch.equal(result, y[:, :80] * y[:, 80:].sign())
+
+
+def test_scales_by_row_follow_dynamic_rows():
+    def program(x, w, x_scales, w_scales):
+        return torch._scaled_mm(x, w.T, x_scales, w_scales, out_dtype=HALF)
+
+    function, w = compiled(program, dynamic=None, **ALWAYS), ternary(32, 32, dtype=torch.float8_e4m3fn)
+    for rows in (130, 70):
+        x, scales = ternary(rows, 32, dtype=w.dtype), 2.0 ** randint(3, rows, 1).float()
+        with reporting() as report:
+            result = function(x, w, scales, scales.new_ones(1, 32))
+        assert kernels(report) == ONE and torch.equal(result.float(), x.float() @ w.float().T * scales)
 
 
 def test_dropout_draws_one_mask_for_both_passes():
@@ -301,6 +358,15 @@ def test_groups_forward_and_backward(counts):
         results = with_gradients(compiled(program, **ALWAYS), args, grads)
     torch.testing.assert_close(results, with_gradients(program, args, grads), **EXACT)
     assert kernels(report).count("TiledProduct") == 3 and not aten_ops(report), report
+
+
+def test_groups_along_the_fastest_axis_keep_the_library():
+    ends = torch.tensor([24, 160], dtype=torch.int32, device=DEVICE)
+    args = ternary(24, 160).T, ternary(2, 24, 32), ends
+    report = check(
+        lambda *all_: torch._grouped_mm(*all_), *args, aten=["_grouped_mm"], options=ALWAYS, **EXACT
+    )
+    assert "fastest axis" in report.segments[-1].reason
 
 
 def test_rows_after_the_last_group_can_be_masked():
