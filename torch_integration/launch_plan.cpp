@@ -184,6 +184,7 @@ class LaunchPlan::Run {
     maps.reserve(launch.boxed.size());
     for (const KernelArgument& argument : kernel.arguments) {
       uint64_t& word = words[pointers.size()];
+      void* pointer = argument.kind == ArgumentKind::RandomState ? static_cast<void*>(&random_) : &word;
       const bool is_mapped = argument.kind == ArgumentKind::TensorMap;
       if (argument.kind == ArgumentKind::Buffer || argument.kind == ArgumentKind::Workspace || is_mapped) {
         const at::Tensor& tensor = argument.value != nullptr ? slot(argument.value).toTensor() : workspace;
@@ -192,7 +193,7 @@ class LaunchPlan::Run {
         if (is_mapped) {
           BoxedTensor boxed = launch.boxed[maps.size()];
           boxed.address = static_cast<const char*>(address) + word * boxed.element_bytes;
-          maps.push_back(loaded.mapOf(boxed));
+          pointer = &maps.emplace_back(loaded.mapOf(boxed));
         }
         word = reinterpret_cast<uintptr_t>(address);
         if (options_.target == Target::Emulator) {
@@ -205,9 +206,7 @@ class LaunchPlan::Run {
         word = argument.kind == ArgumentKind::Real ? std::bit_cast<uint64_t>(number.toDouble())
                                                    : number.toLong();
       }
-      pointers.push_back(is_mapped                                    ? &maps.back()
-                         : argument.kind == ArgumentKind::RandomState ? static_cast<void*>(&random_)
-                                                                      : &word);
+      pointers.push_back(pointer);
     }
     loaded.launch(launch.shape, pointers.data(), buffers, stream_);
     ++launches_;

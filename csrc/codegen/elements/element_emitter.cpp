@@ -12,10 +12,6 @@ namespace {
 
 using Kind = Node::Kind;
 
-const char* registerType(DataType dtype) {
-  return cudaName(widened(dtype));
-}
-
 template <typename Real>
 std::string literal(Real value) {
   constexpr bool kSingle = sizeof(Real) == 4;
@@ -52,22 +48,6 @@ bool needsRounding(const Node& node, const ElementGraph& graph) {
     return isHalf(node.dtype) && graph.nodes[node.operands[0]].dtype > DataType::Int8;
   }
   return isHalf(node.dtype) && node.kind == Kind::Pointwise && !node.expr->as<Pointwise>()->op->exact;
-}
-
-// Null unless the op on packed pairs gives the same bits. A number keeps float32's precision in eager.
-const char* pairedOperator(const Node& node, const ElementGraph& graph) {
-  const auto fits = [&](NodeId id) {
-    const Node& operand = graph.nodes[id];
-    const Node& source = operand.kind == Kind::Cast ? graph.nodes[operand.operands[0]] : operand;
-    const Scalar* number = source.kind == Kind::Host ? source.source->asScalar() : nullptr;
-    const double value = number != nullptr ? number->constant().value_or(NAN) : NAN;
-    return operand.dtype == node.dtype || (std::abs(value) <= 256 && value == std::round(value));
-  };
-  if (node.kind != Kind::Pointwise || !isHalf(node.dtype) || !std::ranges::all_of(node.operands, fits)) {
-    return nullptr;
-  }
-  const std::string_view name = node.expr->as<Pointwise>()->op->name;
-  return name == "add" ? " + " : name == "sub" ? " - " : name == "mul" ? " * " : nullptr;
 }
 
 }  // namespace
@@ -248,78 +228,6 @@ std::string ElementEmitter::loading(const Node& node, int64_t lanes, int64_t ali
   return streams ? concat("streamVector<", lanes, ">(") : concat("loadVector<", lanes, ", ", alignment, ">(");
 }
 
-std::string ElementEmitter::packed(NodeId id) {
-  const Node& node = graph_.nodes[id];
-  const std::string key = concat("packed ", id);
-  if (const Value* known = code_.recall(key)) {
-    return known->text;
-  }
-  if (node.kind == Kind::Load && !redirected_.contains(id)) {
-    const LaneAccess access = analyze(id);
-    if (access.kind != LaneAccess::Kind::Uniform || indexer_.lanes() == 1) {
-      return loadVector(id, access).text;
-    }
-  }
-  const auto is_byte = [&](NodeId each) {
-    return graph_.nodes[each].dtype == DataType::Int8 || graph_.nodes[each].dtype == DataType::UInt8;
-  };
-  if (node.kind == Kind::Cast && isHalf(node.dtype) && is_byte(node.operands[0]) &&
-      indexer_.lanes() % 4 == 0) {
-    signature_.include("halves/pairs.cuh");
-    const Node& bytes = graph_.nodes[node.operands[0]];
-    const std::string spread = bytes.kind == Kind::Load
-                                   ? concat("spreadBytes(", packed(node.operands[0]), ")")
-                                   : packedLanes(node.operands[0], DataType::Int16);
-    return concat("bytesTo<", cudaName(node.dtype), ", ", cudaName(bytes.dtype), ">(", spread, ")");
-  }
-  const char* symbol = indexer_.lanes() > 1 ? pairedOperator(node, graph_) : nullptr;
-  if (symbol == nullptr) {
-    return packedLanes(id, node.dtype);
-  }
-  signature_.include("halves/pairs.cuh");
-  const auto operand = [&](NodeId each) {
-    return graph_.nodes[each].dtype == node.dtype ? packed(each) : packedLanes(each, node.dtype);
-  };
-  const std::string first = operand(node.operands[0]);
-  const Value result =
-      code_.define("auto", "v", {concat(first, symbol, operand(node.operands[1])), code_.depth()});
-  code_.remember(key, result, result.depth);
-  return result.text;
-}
-
-void ElementEmitter::packPairs(const std::vector<NodeId>& values) {
-  const auto keep_packed = [&](NodeId id) {
-    const std::string key = concat("packed ", id);
-    const std::string text = packed(id);
-    const Value vector =
-        code_.recall(key) != nullptr ? Value{text} : code_.define("auto", "v", {text, code_.depth()});
-    code_.remember(key, vector, code_.depth());
-    in_vectors_[id] = {vector.text + "[lane]", Value::kPerLane};
-  };
-  const std::vector<bool> needed = graph_.needed(values);
-  for (NodeId id = 0; id < std::ssize(needed); ++id) {
-    const Node& node = graph_.nodes[id];
-    if (!needed[id] || (node.axes & graph_.columns) == 0 || pairedOperator(node, graph_) == nullptr) {
-      continue;
-    }
-    for (const NodeId operand : node.operands) {
-      if (graph_.nodes[operand].dtype == node.dtype && (graph_.nodes[operand].axes & graph_.columns) != 0) {
-        keep_packed(operand);
-      }
-    }
-    keep_packed(id);
-  }
-}
-
-std::string ElementEmitter::packedLanes(NodeId id, DataType dtype) {
-  const std::string values = code_.freshName("values");
-  code_.line(concat(registerType(dtype), " ", values, "[", indexer_.lanes(), "];"));
-  indexer_.openLaneLoop();
-  code_.line(concat(values, indexer_.laneSubscript(), " = ", unrounded(id).text, ";"));
-  code_.close();
-  return concat("pack<", cudaName(dtype), ", ", indexer_.lanes(), ">(", values, ")");
-}
-
 std::optional<Value> ElementEmitter::loadSharedRun(const Node& node, const LaneAccess& access) {
   const std::optional<SharedRun> run = indexer_.sharedRun(*node.source->asTensor(), access);
   if (!run) {
@@ -492,88 +400,6 @@ Value ElementEmitter::random(const Node& node) {
   const char* function = distribution == Random::Distribution::Uniform ? "uniform<" : "normal<";
   return named(node, {concat(function, cudaName(node.dtype), ">(", block.text, ", ", slot.text, ")"),
                       std::max(block.depth, slot.depth)});
-}
-
-// The function that writes so many consecutive lanes, up to its opening bracket.
-std::string ElementEmitter::writing(const Store& store, int64_t lanes, int64_t alignment) {
-  if (const std::optional<Reduce::Kind> combination = store.combination()) {
-    signature_.include("scatter/combine.cuh");
-    return concat("combineVector<", reducerName(*combination), ", ", lanes, ", ", alignment, ">(");
-  }
-  return concat("storeVector<", lanes, ", ", alignment, ">(");
-}
-
-void ElementEmitter::store(const std::vector<const Store*>& stores, const std::string& condition,
-                           const std::function<void()>& also) {
-  struct Pending {
-    const Store* store;
-    std::string values;
-    std::string offsets;
-    LaneAccess access;
-  };
-  const int outside = code_.depth();
-  const int64_t lanes = indexer_.lanes();
-  const auto lane_array = [&](const char* type, const char* prefix, const std::string& element) {
-    const std::string name = code_.freshName(prefix);
-    code_.line(concat(type, " ", name, "[", lanes, "];"), outside);
-    code_.line(concat(name, indexer_.laneSubscript(), " = ", element, ";"));
-    return name;
-  };
-  std::vector<Pending> pending;
-  indexer_.openLaneLoop();
-  for (const Store* store : stores) {
-    if (const auto diverted = diverted_.find(store); diverted != diverted_.end()) {
-      diverted->second(value(store->value));
-      continue;
-    }
-    Pending next{store,
-                 lane_array(registerType(store->tensor->dtype()), "result", unrounded(store->value).text)};
-    loadIndicesOf(store->offset);
-    next.access = indexer_.analyze(*store->tensor, store->offset, {});
-    if (next.access.kind != LaneAccess::Kind::Consecutive) {
-      next.offsets = lane_array("Index", "place", indexer_.print(next.access.offset).text);
-    }
-    pending.push_back(std::move(next));
-  }
-  if (also) {
-    also();
-  }
-  code_.close();
-
-  for (const auto& [store, values, offsets, access] : pending) {
-    const std::string buffer = signature_.output(store->tensor);
-    // What is only passed on need not be unpacked.
-    const Value* whole = graph_.nodes[store->value].dtype == store->tensor->dtype() && !store->combination()
-                             ? code_.recall(concat("packed ", store->value))
-                             : nullptr;
-    const std::string vector =
-        whole != nullptr ? whole->text
-                         : concat("pack<", cudaName(store->tensor->dtype()), ", ", lanes, ">(", values, ")");
-    if (store->length) {
-      signature_.include("product/unaligned_rows.cuh");
-      const Value rest = indexer_.print(
-          indexer_.resolve(*store->length - graph_.positionAlong(graph_.columns)) + indexer_.lane());
-      code_.line(concat("storeUnaligned(", buffer, " + (", indexer_.print(access.offset).text, "), ", vector,
-                        ", ", indexer_.printValidity({}, code_.depth()).text, " ? ", rest.text, " : 0);"));
-    } else if (offsets.empty() && whole != nullptr) {
-      code_.guardedLine(concat("storePacked<", access.alignment, ">(", buffer, " + (",
-                               indexer_.print(access.offset).text, "), ", vector, ");"),
-                        condition);
-    } else if (offsets.empty()) {
-      code_.guardedLine(concat(writing(*store, lanes, access.alignment), buffer, " + (",
-                               indexer_.print(access.offset).text, "), ", values, ");"),
-                        condition);
-    } else {
-      const char* lane = indexer_.laneSubscript();
-      indexer_.openLaneLoop();
-      code_.guardedLine(store->combination()
-                            ? concat(writing(*store, 1, access.alignment), buffer, " + ", offsets, lane,
-                                     ", &", values, lane, ");")
-                            : concat("store(", buffer, " + ", offsets, lane, ", ", values, lane, ");"),
-                        condition);
-      code_.close();
-    }
-  }
 }
 
 }  // namespace nvf

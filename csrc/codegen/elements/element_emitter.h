@@ -57,6 +57,14 @@ class ElementEmitter {
              const std::function<void()>& also = nullptr);
 
  private:
+  // The names of a store's lanes, and of their places unless those are consecutive.
+  struct PendingStore {
+    const Store* store;
+    std::string values;
+    std::string offsets;
+    LaneAccess access;
+  };
+
   void loadIndicesOf(const Node& node);
   Value unrounded(NodeId id);
   Value compute(NodeId id);
@@ -70,6 +78,8 @@ class ElementEmitter {
   bool contracts(NodeId id, std::string_view op) const;
   std::optional<Value> contracted(NodeId id);
   Value random(const Node& node);
+  void writeVector(const PendingStore& pending, const std::string& condition);
+  void writeLanes(const PendingStore& pending, const std::string& condition);
   std::string writing(const Store& store, int64_t lanes, int64_t alignment);
   std::string loading(const Node& node, int64_t lanes, int64_t alignment) const;
   std::string packedLanes(NodeId id, DataType dtype);
@@ -87,6 +97,10 @@ class ElementEmitter {
   std::map<int, Value> states_;
   std::map<NodeId, Value> in_vectors_;  // Rounded already.
 };
+
+inline const char* registerType(DataType dtype) {
+  return cudaName(widened(dtype));
+}
 
 std::string floatLiteral(double value);
 

@@ -121,6 +121,7 @@ bool TiledPlan::matches(const Region& region) {
 
 std::vector<TiledPlan> TiledPlan::candidates(const Region& region, const DeviceProperties& device,
                                              SizeOracle& oracle) {
+  constexpr size_t kMostCandidates = 3;
   constexpr int64_t kMostTiles = 1 << 30;
   if (!device.has_warpgroups || device.threads_per_block < TiledTiling::kThreads) {
     throw Refusal{"needs a Hopper GPU"};
@@ -136,14 +137,20 @@ std::vector<TiledPlan> TiledPlan::candidates(const Region& region, const DeviceP
   checkLayouts(common.terms, epilogue.call());
   common.places = placesOfVectors(region, epilogue.call(), oracle);
   const double bytes = leastBytes(common.spaces, oracle);
+  const auto cost_of = [&](const TiledTiling& tiling) {
+    return estimateMicroseconds(tiling, epilogue, bytes, device, oracle);
+  };
+  std::vector<TiledTiling> tilings =
+      tiledTilings(epilogue, common.terms[0].left.down, common.terms[0].rights[0].down, device);
+  std::ranges::stable_sort(tilings, {}, cost_of);
+  tilings.resize(std::min(tilings.size(), kMostCandidates));
   std::vector<TiledPlan> plans;
-  for (const TiledTiling& tiling :
-       tiledTilings(epilogue, common.terms[0].left.down, common.terms[0].rights[0].down, device)) {
+  for (const TiledTiling& tiling : tilings) {
     TiledPlan& plan = plans.emplace_back(common);
     plan.tiling = tiling;
     plan.clusters = tiling.clusters(epilogue, device);
     plan.shared_bytes = tiling.sharedBytes();
-    plan.microseconds = kLaunchMicroseconds + estimateMicroseconds(tiling, epilogue, bytes, device, oracle);
+    plan.microseconds = kLaunchMicroseconds + cost_of(tiling);
     if (epilogue.reducedLevel()) {
       addFinishing(plan, device, oracle);
     }

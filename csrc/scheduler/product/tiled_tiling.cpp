@@ -103,7 +103,9 @@ std::vector<TiledTiling> tiledTilings(const TileEpilogue& epilogue, bool left_do
       while (tiling.stages > 3 && tiling.sharedBytes() > device.shared_bytes_per_block) {
         --tiling.stages;
       }
-      tilings.push_back(tiling);
+      if (tiling.sharedBytes() <= device.shared_bytes_per_block) {
+        tilings.push_back(tiling);
+      }
     }
   }
   return tilings;

@@ -36,6 +36,7 @@ struct TiledTiling {
   Sym partials(const TileEpilogue& epilogue) const;
 };
 
+// Those that fit the device.
 std::vector<TiledTiling> tiledTilings(const TileEpilogue& epilogue, bool left_down, bool right_down,
                                       const DeviceProperties& device);
 
