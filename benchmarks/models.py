@@ -43,8 +43,6 @@ class Workload:
         with torch.device(DEVICE):
             model = case.model().train(case.kind == "train")
         self.model = model.bfloat16().to(torch.float32 if case.kind == "optimizer" else dtype)
-        # Inductor's replays need each step marked. For the others that would only import Inductor.
-        self.marks_steps = backend.startswith("inductor")
         begin = time.perf_counter()
         self.forward = compile_with(model, backend)
         self.wrapping_s = (
@@ -74,8 +72,7 @@ class Workload:
 
     def step(self) -> Tensor | None:
         self.steps += 1
-        if self.marks_steps:
-            torch.compiler.cudagraph_mark_step_begin()
+        torch.compiler.cudagraph_mark_step_begin()
         if self.case.kind == "optimizer":
             return self.forward()
         if self.case.kind != "train":
