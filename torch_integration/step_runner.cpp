@@ -79,7 +79,8 @@ class StepRunner::Call {
   std::optional<std::vector<c10::IValue>> replay(bool starts_step) {
     observe();
     const bool matches = matchesRecording();
-    if ((!matches || site_.feedback->must_record) && wantsRecording(starts_step) && memory_.canRecord()) {
+    const bool wants_recording = (!matches || site_.feedback->must_record) && wantsRecording(starts_step);
+    if (wants_recording && memory_.canRecord()) {
       return record();
     }
     if (matches) {
@@ -92,8 +93,9 @@ class StepRunner::Call {
       takeLeasesBack();
       site_.feedback->must_record = true;
     }
+    // What blocks it may never die, as the gradients of a model that is no longer trained do not.
     constexpr int kLongestWait = 4;
-    if (starts_step && site_.captured != nullptr && !memory_.liveRanges().empty() &&
+    if (starts_step && (site_.captured != nullptr || wants_recording) && !memory_.liveRanges().empty() &&
         ++site_.blocked_calls > kLongestWait) {
       memory_.abandonPool();
     }

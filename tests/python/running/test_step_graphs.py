@@ -215,6 +215,17 @@ def test_a_backward_pass_may_come_many_steps_late():
     check_training(run_step, STEPS // 2)  # Steps run plainly while it waits.
 
 
+def test_the_gradients_of_an_earlier_model_do_not_stop_replays():
+    earlier = Model()
+    check_training(plain_step, STEPS, earlier)
+    gradients = [parameter.grad.clone() for parameter in earlier.parameters()]
+    torch._dynamo.reset()
+    check_training(plain_step, STEPS)
+    torch.testing.assert_close(
+        [parameter.grad for parameter in earlier.parameters()], gradients, atol=0, rtol=0
+    )
+
+
 def test_a_stream_that_still_reads_a_result_is_waited_for():
     side = torch.cuda.Stream()
 
