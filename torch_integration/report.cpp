@@ -7,6 +7,7 @@
 
 #include "errors.h"
 #include "ir/printer.h"
+#include "ir/product_call.h"
 #include "scheduler/elements/costs.h"
 
 namespace nvf {
@@ -29,6 +30,23 @@ double leastBytesOf(const Step& step, const SizeOracle& oracle) {
     }
   }
   return bytes;
+}
+
+// By the data sheets of the A100 and the H100 SXM, for each multiprocessor. Float8 takes half as long.
+double tensorCoreMicroseconds(const Region& region, const DeviceProperties& device,
+                              const SizeOracle& oracle) {
+  const double per_microsecond = device.architecture == 80   ? 1.444e6
+                                 : device.architecture == 90 ? 3.746e6
+                                                             : 0;
+  double multiplications = 0;
+  for (const Expr* expr : region.exprs) {
+    if (const std::optional<ProductCall> call = ProductCall::of(*expr)) {
+      multiplications +=
+          static_cast<double>(oracle.estimate(call->multiplications())) / (call->scales ? 2 : 1);
+    }
+  }
+  return per_microsecond > 0 ? multiplications / per_microsecond / static_cast<double>(device.multiprocessors)
+                             : 0;
 }
 
 void describeKernels(const Step& step, const SizeBindings& sizes, SegmentReport& report) {
@@ -79,6 +97,8 @@ SegmentReport describe(std::span<const Step> steps, const LaunchPlan& plan, cons
     const double bytes = leastBytesOf(last, SizeOracle(plan.sizes()));
     report.bytes = static_cast<int64_t>(bytes);
     report.copy_microseconds = bytes / device.bytes_per_microsecond;
+    report.tensor_core_microseconds =
+        tensorCoreMicroseconds(last.segment.region, device, SizeOracle(plan.sizes()));
   }
   return report;
 }

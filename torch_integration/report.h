@@ -25,9 +25,10 @@ struct SegmentReport {
   std::vector<int> producers;  // The segments whose results it reads.
   std::string ir;
   std::string parameters;
-  bool is_view = false;          // Then it does no work, and profilers see no range for it.
-  int64_t bytes = 0;             // That it cannot avoid moving, or 0 if an element size is not known.
-  double copy_microseconds = 0;  // For so many bytes.
+  bool is_view = false;                 // Then it does no work, and profilers see no range for it.
+  int64_t bytes = 0;                    // That it cannot avoid moving, or 0 if an element size is not known.
+  double copy_microseconds = 0;         // For so many bytes.
+  double tensor_core_microseconds = 0;  // For its large products, at the peak. 0 if that is not known.
 };
 
 // In execution order. Views are listed with the ExprEval op that follows them.

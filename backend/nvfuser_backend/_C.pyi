@@ -231,6 +231,7 @@ class SegmentReport:
     is_view: bool
     bytes: int
     copy_microseconds: float
+    tensor_core_microseconds: float
 
 class LaunchPlan:
     def is_recordable(self) -> bool: ...

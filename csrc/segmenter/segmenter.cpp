@@ -115,7 +115,11 @@ class Merger {
   bool tryMerge(int a, int b) {
     const auto [kept, absorbed] = std::pair(std::min(a, b), std::max(a, b));
     const std::array key{kept, partition_[kept].version, absorbed, partition_[absorbed].version};
-    if (a == b || refused_.contains(key) || !isNear(a, b) || !partition_.graph().canMerge(a, b)) {
+    if (a == b || refused_.contains(key) || !isNear(a, b)) {
+      return false;
+    }
+    if (!partition_.graph().canMerge(a, b)) {
+      explainBoundary(a, b, "another segment must run between them");
       return false;
     }
     const Trial together = partition_.attempt({kept, absorbed});
@@ -123,22 +127,31 @@ class Merger {
       return true;
     }
     refused_.insert(key);
-    for (const int group : {a, b}) {
-      if (partition_[group].isKernel()) {
-        partition_[group].reason =
-            concat("not merged with a neighbour: the result ",
-                   together.microseconds ? "would be slower" : together.refusal.reason);
+    explainBoundary(a, b,
+                    "the result " + (together.microseconds ? "would be slower" : together.refusal.reason));
+    return false;
+  }
+
+  // A group that passes results to another, or takes some, says more than one that only reads alike.
+  void explainBoundary(int a, int b, const std::string& cause) {
+    for (const auto& [group, other] : {std::pair(a, b), std::pair(b, a)}) {
+      if (partition_[group].isKernel() && (areAdjacent(a, b) || partition_[group].reason.empty())) {
+        const std::string last_op =
+            Region{.exprs = {partition_[other].roots.back()->definition()}}.opNames()[0];
+        partition_[group].reason = concat("not merged with the segment of ", last_op, ": ", cause);
       }
     }
-    return false;
+  }
+
+  bool areAdjacent(int a, int b) {
+    return partition_.graph().successors(a).contains(b) || partition_.graph().successors(b).contains(a);
   }
 
   // Joining distant siblings keeps memory alive in between, and makes the search for cycles long.
   bool isNear(int a, int b) {
     constexpr int kFarthestSiblings = 96;
     const GroupGraph& graph = partition_.graph();
-    return graph.successors(a).contains(b) || graph.successors(b).contains(a) ||
-           std::abs(graph.position(a) - graph.position(b)) <= kFarthestSiblings;
+    return areAdjacent(a, b) || std::abs(graph.position(a) - graph.position(b)) <= kFarthestSiblings;
   }
 
   Partition& partition_;

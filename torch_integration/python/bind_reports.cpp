@@ -35,7 +35,8 @@ void bindReports(py::module_& module) {
       .def_readonly("parameters", &SegmentReport::parameters)
       .def_readonly("is_view", &SegmentReport::is_view)
       .def_readonly("bytes", &SegmentReport::bytes)
-      .def_readonly("copy_microseconds", &SegmentReport::copy_microseconds);
+      .def_readonly("copy_microseconds", &SegmentReport::copy_microseconds)
+      .def_readonly("tensor_core_microseconds", &SegmentReport::tensor_core_microseconds);
   py::class_<LaunchPlan, std::shared_ptr<LaunchPlan>>(module, "LaunchPlan")
       .def("segments", &describeSegments)
       .def("is_recordable", [](const LaunchPlan& plan) { return isRecordable(*plan.runtime()); })

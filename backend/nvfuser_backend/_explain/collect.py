@@ -51,6 +51,7 @@ def _fused_segments(
     remaining = iter(times.segments)
     for segment in plan.segments():
         time = None if segment.is_view else next(remaining, None)
+        at_peak = segment.tensor_core_microseconds
         yield Segment(
             scheduler=segment.scheduler,
             ops=segment.ops,
@@ -63,6 +64,7 @@ def _fused_segments(
             bytes=segment.bytes,
             microseconds=time or None,
             bandwidth_share=segment.copy_microseconds / time if time and segment.bytes else None,
+            tensor_core_share=at_peak / time if time and at_peak else None,
         )
 
 

@@ -67,7 +67,8 @@ def _row(number: int, segment: Segment, kernel: int | None, profiled: bool) -> s
     figures = [size_in_words(segment.bytes) if segment.bytes else ""]
     if profiled:
         figures.append("" if segment.microseconds is None else f"{segment.microseconds:,.1f}")
-        figures.append("" if segment.bandwidth_share is None else f"{segment.bandwidth_share:.0%}")
+        shares = segment.bandwidth_share, segment.tensor_core_share
+        figures += ["" if share is None else f"{share:.0%}" for share in shares]
     scheduler = segment.scheduler if kernel is None else f'<a href="#kernel-{kernel}">{segment.scheduler}</a>'
     cells = [
         f'<td class="number">{number}</td>',
@@ -85,7 +86,15 @@ def as_html(segments: Sequence[Segment]) -> str:
     kernels: dict[str | None, int] = {source: number for number, source in enumerate(names)}
     profiled = any(segment.microseconds for segment in segments)
     ordered = sorted(enumerate(segments), key=lambda entry: -(entry[1].microseconds or 0))
-    titles = ["", "Scheduler", "Ops", "Source", "Launch", "Moves", *(["µs", "Bandwidth"] if profiled else [])]
+    titles = [
+        "",
+        "Scheduler",
+        "Ops",
+        "Source",
+        "Launch",
+        "Moves",
+        *(["µs", "Bandwidth", "Tensor cores"] if profiled else []),
+    ]
     page = [
         _HEAD,
         f"<h1>nvfuser report</h1><p>{summary(segments)}</p>",

@@ -43,3 +43,5 @@ class Segment:
     """On the GPU, if it was profiled."""
     bandwidth_share: float | None
     """The time that a copy of so many bytes would take, over `microseconds`."""
+    tensor_core_share: float | None = None
+    """The time that its large products would take at the tensor cores' peak, over `microseconds`."""

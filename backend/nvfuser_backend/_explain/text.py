@@ -68,11 +68,13 @@ def _slowest_first(segments: Sequence[Segment]) -> list[str]:
     for members in groups.values():
         (number, first_time), total = members[0], sum(time for _, time in members)
         first = segments[number]
-        share = (first.bandwidth_share or 0) * first_time * len(members) / total
-        what = textwrap.shorten(f"{first.scheduler}: {', '.join(first.ops)}", 58)
+        to_mean = first_time * len(members) / total
+        what = textwrap.shorten(f"{first.scheduler}: {', '.join(first.ops)}", 44)
+        share = (first.bandwidth_share or 0) * to_mean
         traffic = f"{size_in_words(first.bytes * len(members)):>12}{share:11.0%}" if first.bytes else ""
-        rows.append((total, f"{total:10,.1f}{traffic:23}{len(members):7}{number:9}  {what}"))
-    header = f"{'µs':>10}{'moves':>12}{'bandwidth':>11}{'times':>7}{'segment':>9}"
+        of_peak = f"{first.tensor_core_share * to_mean:.0%}" if first.tensor_core_share else ""
+        rows.append((total, f"{total:10,.1f}{traffic:23}{of_peak:>14}{len(members):7}{number:9}  {what}"))
+    header = f"{'µs':>10}{'moves':>12}{'bandwidth':>11}{'tensor cores':>14}{'times':>7}{'segment':>9}"
     return (
         ["", "Slowest first:", header, *(row for _, row in sorted(rows, key=lambda row: -row[0]))]
         if rows

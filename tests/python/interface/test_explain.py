@@ -127,6 +127,31 @@ def test_a_profile_times_each_segment_and_prints_the_slowest_first():
     assert [report.segments[int(row[5])] for row in rows] == sorted(timed, key=lambda s: -s.microseconds)
 
 
+@pytest.mark.usefixtures("clock")
+@pytest.mark.skipif(
+    DEVICE == "cuda" and torch.cuda.get_device_capability() != (9, 0), reason="needs a Hopper GPU"
+)
+@pytest.mark.parametrize("generated", [False, True])
+def test_a_product_shows_its_share_of_the_tensor_cores(generated):
+    x, w = randn(128, 64, dtype=torch.bfloat16), randn(64, 256, dtype=torch.bfloat16)
+    report = explain(lambda: (x @ w, w.sin()), options={"generate_products": generated}, profile=True)
+    product, sine = report.segments
+    multiprocessors = torch.cuda.get_device_properties().multi_processor_count if DEVICE == "cuda" else 132
+    at_peak = 2 * 128 * 64 * 256 / (989e6 * multiprocessors / 132)
+    assert product.tensor_core_share == pytest.approx(at_peak / product.microseconds, rel=1e-3)
+    assert sine.tensor_core_share is None and "tensor cores" in str(report)
+
+
+def test_a_boundary_names_the_neighbour():
+    def program(x):
+        y = x.amax(-1, keepdim=True)
+        return (x - y - y.cummax(0).values).sum(-1)
+
+    first, _, last = explain(program, randn(8, 64)).segments[-3:]
+    assert first.reason == "not merged with the segment of sum: another segment must run between them"
+    assert last.reason.startswith("not merged with the segment of amax")
+
+
 def test_a_profile_without_a_gpu_has_no_times_and_says_so(caplog):
     report = explain(three_steps, randn(4, 8, device="cpu"), options={"target": "emulator"}, profile=True)
     assert [segment.microseconds for segment in report.segments] == [None] * 3
