@@ -175,9 +175,10 @@ def test_odd_sizes_strides_and_offsets(seed):
     scale = 1 if DEVICE == "cpu" else generator.choice([1, 1, 23, 101])
     rows, depth = generator.choice([65, 128, 129, 200]) * scale, generator.choice([8, 24, 72, 200, 456])
     columns = generator.choice([64, 192, 320] if name == "rotary" else [16, 48, 80, 208, 272]) * min(scale, 3)
-    matrices = [weight(columns, depth, dtype=dtype) for _ in range(2)]
+    # Float32 holds these sums exactly, so they round to 16 bits alike in any order of summation.
+    matrices = [(weight(columns, depth, dtype=dtype) * 256).round() / 256 for _ in range(2)]
     flipped = generator.random() < 0.5
-    args = [amid_nans(randn(2, rows, depth, dtype=dtype), generator.random() < 0.5)]
+    args = [amid_nans((randn(2, rows, depth, dtype=dtype) * 32).round() / 32, generator.random() < 0.5)]
     args += [amid_nans(matrix, flipped) for matrix in matrices]
     args += [
         randn(columns + 1, dtype=dtype)[1:],
