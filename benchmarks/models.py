@@ -37,7 +37,7 @@ def sample(tensors: Iterable[Tensor]) -> Tensor:
 class Workload:
     """One case under one back end. Weights and inputs depend on seeds alone."""
 
-    def __init__(self, case, backend: str, dtype: torch.dtype) -> None:
+    def __init__(self, case, backend: str, dtype: torch.dtype = torch.bfloat16) -> None:
         self.case, self.dtype, self.steps = case, dtype, 0
         torch.manual_seed(0)
         with torch.device(DEVICE):
@@ -96,6 +96,16 @@ class Workload:
             return [sample([output]), sample(p.grad for p in parameters), sample([parameters[-2].grad])]
         return [sample([output])]
 
+    def is_right(self) -> bool:
+        steps = self.steps
+        results = self.results_after(steps)
+        exact, eager = (
+            Workload(self.case, "eager", d).results_after(steps) for d in (torch.float32, self.dtype)
+        )
+        slack = 1e-4 if self.case.kind == "optimizer" else 1e-2  # Many layers of bfloat16 rounding.
+        triples = zip(results, eager, exact, strict=True)
+        return all(relative_error(x, z) <= 2 * relative_error(y, z) + slack for x, y, z in triples)
+
 
 def wall_milliseconds(step: Callable[[], object], rounds: int = 7, steps: int = 10) -> float:
     times = []
@@ -109,14 +119,7 @@ def wall_milliseconds(step: Callable[[], object], rounds: int = 7, steps: int = 
     return statistics.median(times)
 
 
-def is_right(case, results: list[Tensor], steps: int) -> bool:
-    exact, eager = (Workload(case, "eager", d).results_after(steps) for d in (torch.float32, torch.bfloat16))
-    slack = 1e-4 if case.kind == "optimizer" else 1e-2  # Many layers of bfloat16 rounding.
-    triples = zip(results, eager, exact, strict=True)
-    return all(relative_error(x, z) <= 2 * relative_error(y, z) + slack for x, y, z in triples)
-
-
-def worker(module: str, name: str, backend: str, compiled, gpu, results) -> None:
+def worker(workload_type: type, module: str, name: str, backend: str, compiled, gpu, results) -> None:
     case = next(c for c in importlib.import_module(module).CASES if c.name == name)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as fresh:
         kept = os.path.expanduser(os.environ.get("BENCHMARK_CACHES") or fresh)
@@ -125,7 +128,7 @@ def worker(module: str, name: str, backend: str, compiled, gpu, results) -> None
             os.environ[variable] = f"{caches}/{variable}"
         try:
             try:
-                workload = Workload(case, backend, torch.bfloat16)
+                workload = workload_type(case, backend)
                 first_call = workload.wrapping_s + wall_milliseconds(workload.step, rounds=1, steps=1) / 1e3
                 wall_milliseconds(workload.step, rounds=1, steps=5)
                 torch.accelerator.empty_cache()
@@ -138,8 +141,7 @@ def worker(module: str, name: str, backend: str, compiled, gpu, results) -> None
                     "first_call_s": first_call,
                     "peak_mib": torch.accelerator.max_memory_reserved() >> 20,
                 }  # Graph pools count.
-                steps = workload.steps
-                result["correct"] = is_right(case, workload.results_after(steps), steps)
+                result["correct"] = workload.is_right()
                 del workload
                 torch.accelerator.empty_cache()
         except Exception as failure:  # One broken case must not cost the rest of a GPU run.
@@ -147,11 +149,13 @@ def worker(module: str, name: str, backend: str, compiled, gpu, results) -> None
         results[name, backend] = result
 
 
-def run_batch(module: str, pairs: tuple[tuple[str, str], ...], limit_s: float) -> dict:
+def run_batch(workload_type: type, module: str, pairs: tuple[tuple[str, str], ...], limit_s: float) -> dict:
     context = multiprocessing.get_context("spawn")
     with context.Manager() as manager:
         shared = (context.Barrier(len(pairs), timeout=limit_s), context.Lock(), manager.dict())
-        workers = [context.Process(target=worker, args=(module, *pair, *shared)) for pair in pairs]
+        workers = [
+            context.Process(target=worker, args=(workload_type, module, *pair, *shared)) for pair in pairs
+        ]
         for process in workers:
             process.start()
         deadline = time.monotonic() + limit_s
@@ -166,11 +170,11 @@ def run_batch(module: str, pairs: tuple[tuple[str, str], ...], limit_s: float) -
         }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(workload_type: type, cases: str, description: str) -> None:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--backends", default="eager,inductor,nvfuser", help="the one under test last")
     parser.add_argument("-k", default="", help="regular expression on the case's name")
-    parser.add_argument("--cases", default="model_cases", help="module that holds CASES")
+    parser.add_argument("--cases", default=cases, help="module that holds CASES")
     parser.add_argument("--jobs", type=int, default=5)
     parser.add_argument("--limit", type=float, default=300, help="seconds for one batch of jobs")
     parser.add_argument("--json", type=Path)
@@ -180,15 +184,15 @@ def main() -> None:
     rows: dict[str, dict] = {
         c.name: {} for c in importlib.import_module(args.cases).CASES if re.search(args.k, c.name)
     }
-    print(f"{'':22}{'':26}{'ms/step':>9}{'first call s':>14}{'peak MiB':>10}")
+    print(f"{'':25}{'':26}{'ms/step':>9}{'first call s':>14}{'peak MiB':>10}")
     pairs = tuple(itertools.product(rows, backends))
     for start in range(0, len(pairs), args.jobs):
         for (name, backend), result in run_batch(
-            args.cases, pairs[start : start + args.jobs], args.limit
+            workload_type, args.cases, pairs[start : start + args.jobs], args.limit
         ).items():
             rows[name][backend] = result
             rest = result.get("failed") or f"{result['first_call_s']:13.1f}{result['peak_mib']:10}"
-            print(f"{name:22}{backend:26}{cell(result, 'ms'):>9}", rest, flush=True)
+            print(f"{name:25}{backend:26}{cell(result, 'ms'):>9}", rest, flush=True)
         if args.json:
             machine = {"gpu": torch.cuda.get_device_name(), "torch": torch.__version__, "jobs": args.jobs}
             args.json.write_text(json.dumps({**machine, "cases": rows}, indent=1))
@@ -196,4 +200,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(Workload, "model_cases", __doc__)

@@ -20,6 +20,12 @@ def table(header: list[str], rows: Iterable[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
+def figure(result: dict, key: str, digits: int) -> str:
+    if "failed" in result:
+        return "failed"
+    return f"{result[key]:.{digits}f}" + ("" if result.get("correct", True) else " (wrong)")
+
+
 def share(rows: Iterable[dict], backend: str) -> str:
     return f"{statistics.geometric_mean(row['copy_us'] / row[backend]['us'] for row in rows):.0%}"
 
@@ -39,7 +45,8 @@ def kernel_times(name: str) -> str:
     rows = [
         [
             case,
-            *(f"{us:.0f}" for us in (row["copy_us"], row["inductor"]["us"], row["nvfuser"]["us"])),
+            f"{row['copy_us']:.0f}",
+            *(figure(row[backend], "us", 0) for backend in ("inductor", "nvfuser")),
             share([row], "nvfuser"),
         ]
         for case, row in results.items()
@@ -86,6 +93,12 @@ def models(name: str, columns: dict[str, tuple[str, int]]) -> str:
     )
 
 
+def steps() -> str:
+    backends = ("inductor", REPLAYING_INDUCTOR, "nvfuser")
+    rows = ([case, *(figure(row[b], "ms", 2) for b in backends)] for case, row in cases("steps").items())
+    return table(["Case, ms", "Inductor", "reduce-overhead", "nvfuser"], rows)
+
+
 def chart() -> str:
     left, unit, pitch, top = 150, 200, 26, 40
     bars = sorted(((speedup(row), name) for name, row in cases("models").items()), reverse=True)
@@ -115,26 +128,29 @@ def chart() -> str:
 
 def main() -> None:
     tables = {
-        "families": families(),
-        "kernels": kernel_times("kernels"),
-        "ragged": kernel_times("ragged"),
-        "irregular": against_peers("irregular", {"inductor": "Inductor"}),
-        "cached": against_peers("cached", {"inductor": "Inductor"}),
-        "skinny": against_peers(
+        "families": families,
+        "kernels": lambda: kernel_times("kernels"),
+        "hard": lambda: kernel_times("hard"),
+        "layers": lambda: kernel_times("layers"),
+        "ragged": lambda: kernel_times("ragged"),
+        "irregular": lambda: against_peers("irregular", {"inductor": "Inductor"}),
+        "cached": lambda: against_peers("cached", {"inductor": "Inductor"}),
+        "skinny": lambda: against_peers(
             "skinny",
             {"eager": "Eager", "inductor": "Inductor", "inductor:max-autotune-no-cudagraphs": "max-autotune"},
         ),
-        "tiled": against_peers(
+        "tiled": lambda: against_peers(
             "tiled", {"inductor": "Inductor", "inductor:max-autotune-no-cudagraphs": "max-autotune"}
         ),
-        "row sweep": row_sweep(),
-        "attention": against_peers("attention", {"inductor": "Inductor"}),
-        "step": models("models", {"ms": ("ms", 2), "peak_mib": ("MiB", 0)}),
-        "first call": models("models", {"first_call_s": ("cold", 1), "warm_call_s": ("warm", 1)}),
+        "row sweep": row_sweep,
+        "attention": lambda: against_peers("attention", {"inductor": "Inductor"}),
+        "step": lambda: models("models", {"ms": ("ms", 2), "peak_mib": ("MiB", 0)}),
+        "first call": lambda: models("models", {"first_call_s": ("cold", 1), "warm_call_s": ("warm", 1)}),
+        "steps": steps,
     }
     page = DOCS / "performance.md"
     marked = re.compile(r"<!-- (.+) -->\n(?:\|.*\n)*")
-    page.write_text(marked.sub(lambda mark: f"<!-- {mark[1]} -->\n{tables[mark[1]]}\n", page.read_text()))
+    page.write_text(marked.sub(lambda mark: f"<!-- {mark[1]} -->\n{tables[mark[1]]()}\n", page.read_text()))
     (DOCS / "speedup.svg").write_text(chart())
 
 
