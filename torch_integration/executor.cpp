@@ -171,8 +171,12 @@ std::vector<c10::IValue> Executor::run(std::vector<c10::IValue> inputs) {
       forgetPlans();
     }
   };
-  std::vector<c10::IValue> outputs =
-      runner != nullptr ? runner->run(std::move(inputs), *session_, on_mismatch) : runUnplanned(inputs);
+  const bool tunes = runner != nullptr && runner->plan().runtime()->awaitsTuning() &&
+                     (options_.target != Target::Cuda || !isCapturingCudaGraph());
+  std::vector<c10::IValue> outputs = tunes ? runAndTune(runner->plan(), std::move(inputs), on_mismatch)
+                                     : runner != nullptr
+                                         ? runner->run(std::move(inputs), *session_, on_mismatch)
+                                         : runUnplanned(inputs);
   for (const auto& [given, copy] : replaced) {
     given.copy_(copy);
   }
@@ -186,6 +190,26 @@ std::vector<c10::IValue> Executor::runUnplanned(const std::vector<c10::IValue>& 
   }
   return observer_.stand_in ? observer_.stand_in(inputs)
                             : evaluateFusion(*fusion_, inputs, bindSizes(inputs), options_.device);
+}
+
+// A runtime with the choices in it then takes the place of the plan's.
+std::vector<c10::IValue> Executor::runAndTune(const LaunchPlan& plan, std::vector<c10::IValue> inputs,
+                                              const Run::OnMismatch& on_mismatch) {
+  std::vector<c10::IValue> outputs =
+      runWhileTuning(plan, std::move(inputs), *session_, on_mismatch, observer_.on_tuned);
+  const std::scoped_lock building(build_mutex_);
+  const auto tuned = std::make_shared<const Runtime>(
+      *fusion_, binder_, plan.sizes(), std::vector<SizeBindings>(), layouts_, options_, *session_);
+  const auto runner = std::make_shared<PlanRunner>(LaunchPlan(tuned, plan.sizes()), false);
+  if (observer_.on_build) {
+    observer_.on_build(runner->plan());
+  }
+  const std::scoped_lock lock(mutex_);
+  std::ranges::replace(runtimes_, plan.runtime(), tuned);
+  std::erase_if(plans_,
+                [&](const CachedPlan& entry) { return entry.runner->plan().runtime() == plan.runtime(); });
+  latest_ = runner;
+  return outputs;
 }
 
 std::shared_ptr<PlanRunner> Executor::runnerFor(const std::vector<c10::IValue>& inputs) {

@@ -12,6 +12,7 @@
 #include <mutex>
 
 #include "torch_integration/plan_runner.h"
+#include "torch_integration/tuner.h"
 
 namespace nvf {
 
@@ -25,6 +26,7 @@ struct ExecutorObserver {
   // Runs the ops that the fusion was made from, for a call that no runtime can serve. Without it, inputs that
   // kernels cannot read are refused, and a fusion that cannot be planned has its IR evaluated.
   std::function<std::vector<c10::IValue>(const std::vector<c10::IValue>& inputs)> stand_in;
+  std::function<void(const TuningReport&)> on_tuned;
 };
 
 class Executor {
@@ -48,6 +50,8 @@ class Executor {
   };
 
   std::vector<c10::IValue> runUnplanned(const std::vector<c10::IValue>& inputs);
+  std::vector<c10::IValue> runAndTune(const LaunchPlan& plan, std::vector<c10::IValue> inputs,
+                                      const Run::OnMismatch& on_mismatch);
   // These three give null where planning has failed.
   std::shared_ptr<PlanRunner> runnerFor(const std::vector<c10::IValue>& inputs);
   std::shared_ptr<const Runtime> runtimeFor(const SizeBindings& sizes, const std::vector<c10::IValue>& inputs,

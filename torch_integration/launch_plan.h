@@ -1,20 +1,13 @@
 // A runtime with all its sizes worked out for one input signature, and the loop that runs it.
 #pragma once
 
-#include <ATen/core/ivalue.h>
-
-#include "torch_integration/cuda/torch_cuda.h"
-#include "torch_integration/runtime.h"
-#include "torch_integration/tensors.h"
+#include "torch_integration/run.h"
 
 namespace nvf {
 
-LaunchShape launchShape(const Kernel& kernel, const SizeBindings& sizes);
-
 class LaunchPlan {
  public:
-  // Told of an ATen result whose layout was not the planned one. The run goes on with a copy.
-  using OnMismatch = std::function<void(const Expr&, size_t output, const at::Tensor&)>;
+  using OnMismatch = Run::OnMismatch;
 
   // For a run that is being recorded into a CUDA graph.
   struct Capture {
@@ -32,22 +25,6 @@ class LaunchPlan {
                                const OnMismatch& on_mismatch, Capture* capture = nullptr) const;
 
  private:
-  struct Launch {
-    LaunchShape shape;
-    std::vector<uint64_t> arguments;  // Those that depend on sizes alone are filled in.
-    std::vector<BoxedTensor> boxed;   // Likewise, for each tensor map.
-  };
-  struct SizedStep {
-    const Step* step;
-    std::vector<Geometry> outputs;
-    std::vector<Launch> launches;
-    int64_t workspace_bytes = 0;
-    int64_t offset = 0;
-  };
-  class Run;
-
-  Launch prepare(const Kernel& kernel, bool backwards) const;
-
   std::shared_ptr<const Runtime> runtime_;
   SizeBindings sizes_;
   std::vector<SizedStep> steps_;

@@ -51,7 +51,7 @@ double tensorCoreMicroseconds(const Region& region, const DeviceProperties& devi
 
 void describeKernels(const Step& step, const SizeBindings& sizes, SegmentReport& report) {
   report.scheduler = summaryOf(*step.segment.plan).scheduler;
-  report.parameters = std::visit([](const auto& plan) { return concat(plan); }, *step.segment.plan);
+  report.parameters = parametersOf(*step.segment.plan);
   report.parameters += step.backwards ? "; backwards" : "";
   for (size_t i = 0; i < step.loaded.size(); ++i) {
     const Kernel& kernel = step.lowered.kernels[i];

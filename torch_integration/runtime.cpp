@@ -2,6 +2,7 @@
 
 #include <c10/util/Float8_e4m3fn.h>
 #include <c10/util/Float8_e8m0fnu.h>
+#include <torch/version.h>
 
 #include <algorithm>
 #include <cmath>
@@ -11,6 +12,7 @@
 #include "errors.h"
 #include "passes/passes.h"
 #include "scheduler/elements/costs.h"
+#include "segmenter/alternatives.h"
 #include "segmenter/roots.h"
 
 namespace nvf {
@@ -44,7 +46,63 @@ std::optional<Range> productsToRaise(const ExecutorOptions& options) {
   return wanted ? Range() : Range{1 << 16, most};
 }
 
+// All that the time of a step's alternatives may depend on, but for the data.
+std::string tuningKey(const Step& step, const ExecutorOptions& options, const SizeOracle& oracle) {
+  const Region& region = step.segment.region;
+  const auto numbers = [&](const Shape& values) {
+    return join(values, " ", [&](const Sym& value) { return oracle.present(value); });
+  };
+  const auto describe = [&](const TensorView* tensor) {
+    return concat(tensor->dtype(), " ", numbers(tensor->shape()), " by ", numbers(tensor->layout.strides),
+                  "\n");
+  };
+  const DeviceProperties& device = options.scheduler.device;
+  return concat("choice ", TORCH_VERSION, " ", options.device.type(), " ", device.architecture, " ",
+                device.multiprocessors, " ", device.bytes_per_microsecond, " ",
+                options.scheduler.generate_products.has_value(), "\n", join(region.inputs, "", describe),
+                join(region.outputs, "", describe),
+                step.segment.plan ? step.lowered.kernels[0].text : opName(region.exprs[0]->op()));
+}
+
 }  // namespace
+
+Step::Step(Segment segment) : kind(Kind::Evaluate), segment(std::move(segment)) {
+  const Expr& expr = *this->segment.region.exprs.front();
+  if (this->segment.plan) {
+    kind = Kind::Kernels;
+  } else if (expr.is<AtenOp>()) {
+    kind = Kind::Call;
+  } else if (isAliasView(expr.output())) {
+    kind = Kind::View;
+    view = *expr.output()->alias;
+  }
+}
+
+std::vector<std::string> loadKernels(const std::vector<Step*>& steps, const ExecutorOptions& options,
+                                     Session& session) {
+  std::vector<KernelSource> sources;
+  for (const Step* step : steps) {
+    for (const Kernel& kernel : step->lowered.kernels) {
+      sources.push_back({kernel.name, kernel.text});
+    }
+  }
+  const JitTarget target{options.target == Target::Cuda ? JitTarget::Kind::Cuda : JitTarget::Kind::Emulator,
+                         options.device.index(), options.scheduler.device};
+  const std::vector<LoadResult> results = session.kernels.load(sources, target);
+  auto result = results.begin();
+  std::vector<std::string> failures;
+  for (Step* step : steps) {
+    std::string& failure = failures.emplace_back();
+    for (const Kernel& kernel : step->lowered.kernels) {
+      step->loaded.push_back(result->kernel);
+      if (result->kernel == nullptr && failure.empty()) {
+        failure = concat(kernel.name, " did not compile:\n", result->error, "\n", kernel.text);
+      }
+      ++result;
+    }
+  }
+  return failures;
+}
 
 Runtime::Runtime(const Fusion& fusion, const InputBinder& binder, const SizeBindings& sizes,
                  const std::vector<SizeBindings>& earlier, const AtenLayoutPredictor& layouts,
@@ -75,6 +133,7 @@ Runtime::Runtime(const Fusion& fusion, const InputBinder& binder, const SizeBind
       failure_ = error.what();
     }
   }
+  awaits_tuning_ &= failure_.empty();
   guards_ = oracle.guards();
   chooseDirections(oracle);
   assignSlots();
@@ -83,17 +142,10 @@ Runtime::Runtime(const Fusion& fusion, const InputBinder& binder, const SizeBind
 }
 
 void Runtime::addStep(Segment segment) {
-  const Expr& expr = *segment.region.exprs.front();
-  Step& step = steps_.emplace_back(Step{.kind = Step::Kind::Evaluate, .segment = std::move(segment)});
-  if (step.segment.plan) {
-    step.kind = Step::Kind::Kernels;
-  } else if (expr.is<AtenOp>()) {
-    step.kind = Step::Kind::Call;
-  } else if (isAliasView(expr.output())) {
-    step.kind = Step::Kind::View;
-    const auto [base, offset] = *expr.output()->alias;
+  if (Step& step = steps_.emplace_back(std::move(segment)); step.kind == Step::Kind::View) {
+    const auto [base, offset] = step.view;
     const Alias beneath = views_.contains(base) ? views_.at(base) : Alias{base, 0};
-    views_[expr.output()] = step.view = {beneath.base, beneath.offset + offset};
+    views_[step.segment.region.outputs[0]] = step.view = {beneath.base, beneath.offset + offset};
   }
 }
 
@@ -105,41 +157,57 @@ void Runtime::evaluateEachExpr(const std::string& reason) {
 
 void Runtime::generate(SizeOracle& oracle, Session& session) {
   for (Segment& segment : segmentFusion(*fusion_, options_.scheduler, oracle)) {
-    addStep(std::move(segment));
-    if (Step& step = steps_.back(); step.segment.plan) {
-      try {
-        blameCompiler([&] { step.lowered = lower(step.segment.region, *step.segment.plan, oracle); });
-        NVF_ASSERT(step.lowered.kernels[0].shared_bytes <= options_.scheduler.device.shared_bytes_per_block,
-                   "it needs more shared memory than the device has");
-      } catch (const InternalError& error) {
-        fail(step, error.what(), session);
-      }
+    addLoweredStep(std::move(segment), oracle, session);
+    if (options_.autotune && !is_general_ && failure_.empty() && isTunable(steps_.back().segment)) {
+      applyChoice(oracle, session);
     }
   }
   compile(session);
 }
 
-void Runtime::compile(Session& session) {
-  std::vector<KernelSource> sources;
-  for (const Step& step : steps_) {
-    for (const Kernel& kernel : step.lowered.kernels) {
-      sources.push_back({kernel.name, kernel.text});
+void Runtime::addLoweredStep(Segment segment, SizeOracle& oracle, Session& session) {
+  addStep(std::move(segment));
+  if (Step& step = steps_.back(); step.segment.plan) {
+    try {
+      blameCompiler([&] { step.lowered = lower(step.segment.region, *step.segment.plan, oracle); });
+      NVF_ASSERT(step.lowered.kernels[0].shared_bytes <= options_.scheduler.device.shared_bytes_per_block,
+                 "it needs more shared memory than the device has");
+    } catch (const InternalError& error) {
+      fail(step, error.what(), session);
     }
   }
-  if (sources.empty()) {
-    return;
-  }
-  const JitTarget target{options_.target == Target::Cuda ? JitTarget::Kind::Cuda : JitTarget::Kind::Emulator,
-                         options_.device.index(), options_.scheduler.device};
-  const std::vector<LoadResult> results = session.kernels.load(sources, target);
-  auto result = results.begin();
-  for (Step& step : steps_) {
-    for (const Kernel& kernel : step.lowered.kernels) {
-      step.loaded.push_back(result->kernel);
-      if (result->kernel == nullptr && step.kind == Step::Kind::Kernels) {
-        fail(step, concat(kernel.name, " did not compile:\n", result->error, "\n", kernel.text), session);
+}
+
+// To the last step. A choice that names no alternative keeps the step as it is.
+void Runtime::applyChoice(SizeOracle& oracle, Session& session) {
+  std::string key = tuningKey(steps_.back(), options_, oracle);
+  const std::optional<std::string> choice = session.choices.find(key);
+  if (!choice) {
+    steps_.back().untuned_as = std::move(key);
+    awaits_tuning_ = true;
+  } else if (!choice->empty()) {
+    std::vector<Alternative> alternatives = alternativesTo(steps_.back().segment, options_.scheduler, oracle);
+    if (const auto chosen = std::ranges::find(alternatives, *choice, &Alternative::name);
+        chosen != alternatives.end()) {
+      steps_.pop_back();
+      for (Segment& segment : chosen->segments) {
+        addLoweredStep(std::move(segment), oracle, session);
       }
-      ++result;
+    }
+  }
+}
+
+void Runtime::compile(Session& session) {
+  std::vector<Step*> generated;
+  for (Step& step : steps_) {
+    if (step.kind == Step::Kind::Kernels) {
+      generated.push_back(&step);
+    }
+  }
+  const std::vector<std::string> failures = loadKernels(generated, options_, session);
+  for (size_t i = 0; i < generated.size(); ++i) {
+    if (!failures[i].empty()) {
+      fail(*generated[i], failures[i], session);
     }
   }
 }
@@ -155,6 +223,7 @@ void Runtime::fail(Step& step, const std::string& failure, Session& session) {
   failure_ = failure_.empty() ? message : failure_;
   step.segment.reason = "the compiler failed";
   step.kind = Step::Kind::Evaluate;
+  step.lowered = {};
 }
 
 // A kernel starts where the last step that touched its largest operand ended, since L2 still holds that
@@ -187,11 +256,17 @@ void Runtime::assignSlots() {
     }
   }
   inspected_ = findInspectedValues(*fusion_);
-  // A product's operands only pass through ATen, unless a kernel has taken the call's place.
+  // A product's operands only pass through ATen, unless a kernel has taken the call's place. Tuning may
+  // also put the call back, with a kernel after it.
   for (const Step& step : steps_) {
-    for (const TensorView* input :
-         step.segment.plan ? step.segment.region.inputs : std::vector<TensorView*>()) {
+    for (const TensorView* input : step.segment.plan || !step.untuned_as.empty()
+                                       ? step.segment.region.inputs
+                                       : std::vector<TensorView*>()) {
       inspected_[input->id()] = true;
+    }
+    for (const Expr* expr :
+         step.untuned_as.empty() ? std::vector<const Expr*>() : step.segment.region.exprs) {
+      inspected_[expr->output()->id()] = true;
     }
   }
   returned_.resize(fusion_->valCount());

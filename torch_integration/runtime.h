@@ -25,6 +25,7 @@ struct ExecutorOptions {
   std::function<void()> discard_python_error;  // After an op has failed, and that was answered.
   Pass pass = Pass::Inference;
   std::vector<bool> saved_outputs;  // Of a forward pass: those that only its backward pass will see.
+  bool autotune = false;            // The first run times each segment's alternatives.
 
   bool allowsGraphs() const { return target == Target::Cuda && cuda_graphs != CudaGraphs::Never; }
 };
@@ -37,6 +38,8 @@ struct Step {
     Evaluate,  // The segment's IR, through ATen.
   };
 
+  explicit Step(Segment segment);
+
   Kind kind;
   Segment segment;
   LoweredKernels lowered;
@@ -45,7 +48,12 @@ struct Step {
   bool backwards = false;    // Its blocks run from the last to the first.
   bool needed = true;        // A view that only other views use is skipped.
   std::vector<int> release;  // The slots that no later step reads.
+  std::string untuned_as;    // If it is yet to be tuned, the key of its choice.
 };
+
+// Gives each its `loaded`. Returns for each the failure to compile its kernels, or an empty text.
+std::vector<std::string> loadKernels(const std::vector<Step*>& steps, const ExecutorOptions& options,
+                                     Session& session);
 
 class Runtime {
  public:
@@ -57,6 +65,7 @@ class Runtime {
   bool covers(const SizeBindings& sizes) const { return guards_.hold(sizes); }
 
   bool isGeneral() const { return is_general_; }
+  bool awaitsTuning() const { return awaits_tuning_; }
 
   const Fusion& fusion() const { return *fusion_; }
   const ExecutorOptions& options() const { return options_; }
@@ -77,6 +86,8 @@ class Runtime {
   void compile(Session& session);
   void evaluateEachExpr(const std::string& reason);
   void addStep(Segment segment);
+  void addLoweredStep(Segment segment, SizeOracle& oracle, Session& session);
+  void applyChoice(SizeOracle& oracle, Session& session);
   void fail(Step& step, const std::string& failure, Session& session);
   void chooseDirections(const SizeOracle& oracle);
   void assignSlots();
@@ -84,6 +95,7 @@ class Runtime {
 
   ExecutorOptions options_;
   bool is_general_;
+  bool awaits_tuning_ = false;
   std::unique_ptr<Fusion> fusion_;
   Guards guards_;
   std::vector<Step> steps_;

@@ -3,13 +3,16 @@
 
 #include <atomic>
 
+#include "jit/choice_cache.h"
 #include "jit/kernel_cache.h"
 
 namespace nvf {
 
 struct Session {
   KernelCache kernels;
+  ChoiceCache choices;
   std::atomic<int64_t> runtimes_built = 0;
+  std::atomic<int64_t> segments_tuned = 0;
   std::atomic<int64_t> kernel_launches = 0;
   std::atomic<int64_t> compiler_failures = 0;
   std::atomic<int64_t> graphs_captured = 0;

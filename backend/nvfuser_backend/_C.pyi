@@ -267,6 +267,18 @@ class Pass:
     forward: ClassVar[Pass]
     backward: ClassVar[Pass]
 
+class Timing:
+    name: str
+    microseconds: float
+    flaw: str
+
+class TuningReport:
+    done: int
+    total: int
+    ops: str
+    timings: list[Timing]
+    chosen: int
+
 class Executor:
     def __init__(
         self,
@@ -276,9 +288,11 @@ class Executor:
         on_failure: Callable[[str, list[Any], bool], None],
         stand_in: Callable[[list[Any]], list[Any]] | None,
         *,
+        on_tuned: Callable[[TuningReport], None],
         target: Target,
         device: torch.device,
         strict: bool,
+        autotune: bool,
         fuse_resize_with_index: bool,
         generate_products: bool | None,
         of_pass: Pass,

@@ -7,19 +7,16 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-# What both modes of that name, and Inductor's option, ask for.
-_MAX_AUTOTUNE: dict[str, Any] = {}
-
 _MODES: dict[str, dict[str, Any]] = {
     "default": {},
     "reduce-overhead": {"cuda_graphs": True},
-    "max-autotune": _MAX_AUTOTUNE,
-    "max-autotune-no-cudagraphs": {**_MAX_AUTOTUNE, "cuda_graphs": False},
+    "max-autotune": {"autotune": True},
+    "max-autotune-no-cudagraphs": {"autotune": True, "cuda_graphs": False},
 }
 
 # Those of Inductor's options that have a meaning here, and what each of their values sets.
 _FROM_INDUCTOR: dict[str, dict[bool, dict[str, Any]]] = {
-    "max_autotune": {False: {}, True: _MAX_AUTOTUNE},
+    "max_autotune": {False: {"autotune": False}, True: {"autotune": True}},
     "triton.cudagraphs": {False: {"cuda_graphs": False}, True: {"cuda_graphs": True}},
     "epilogue_fusion": {False: {"generate_products": False}, True: {}},
     "fallback_random": {False: {"fallback_random": False}, True: {"fallback_random": True}},
@@ -36,6 +33,7 @@ class Options:
     cuda_graphs: str | bool = field(metadata={"valid": ("auto", True, False)})
     fuse_resize_with_index: bool = field(metadata={"valid": (True, False)})
     generate_products: str | bool = field(metadata={"valid": ("auto", True, False)})
+    autotune: bool = field(metadata={"valid": (False, True)})
     fallback_random: bool = field(metadata={"valid": (False, True)})
     strict: bool = field(metadata={"valid": (False, True)})
     # For tests: the emulator describes a GPU so small that small tensors reach every schedule.

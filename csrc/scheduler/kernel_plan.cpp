@@ -1,6 +1,8 @@
 #include "scheduler/kernel_plan.h"
 
 #include <algorithm>
+#include <array>
+#include <set>
 
 #include "errors.h"
 #include "scheduler/elements/seams.h"
@@ -40,6 +42,47 @@ auto askInOrder(const Ask& ask, std::type_identity<std::variant<Kinds...>> /*kin
   return answer;
 }
 
+// Each choice alone, and the pairs that trade against each other.
+constexpr auto kLeanings = std::to_array<Leaning>({
+    {},
+    {.lanes = -1},
+    {.steps = -1},
+    {.steps = 1},
+    {.threads = -1},
+    {.threads = 1},
+    {.registers = -1},
+    {.registers = 1},
+    {.spread = -1},
+    {.spread = 1},
+    {.lanes = -1, .steps = 1},
+    {.steps = -1, .threads = -1},
+    {.steps = -1, .threads = 1},
+    {.steps = 1, .threads = -1},
+    {.steps = 1, .threads = 1},
+    {.steps = -1, .registers = -1},
+    {.steps = 1, .registers = 1},
+    {.threads = -1, .spread = 1},
+    {.threads = 1, .spread = -1},
+    {.threads = 1, .spread = 1},
+});
+
+template <typename Kind>
+std::vector<Kind> allCandidates(const Region& region, const DeviceProperties& device, SizeOracle& oracle) {
+  if constexpr (LeaningKind<Kind>) {
+    std::vector<Kind> found;
+    for (const Leaning& leaning : kLeanings) {
+      try {
+        std::ranges::move(Kind::candidates(region, device, oracle, leaning), std::back_inserter(found));
+      } catch (const Refusal&) {
+        continue;
+      }
+    }
+    return found;
+  } else {
+    return Kind::candidates(region, device, oracle);
+  }
+}
+
 }  // namespace
 
 std::variant<KernelPlan, Refusal> planKernel(const Region& region, const SchedulerOptions& options,
@@ -65,6 +108,26 @@ std::variant<KernelPlan, Refusal> planKernel(const Region& region, const Schedul
   } catch (const Overflow&) {
     return Refusal{"has addresses whose terms do not fit in 64 bits"};
   }
+}
+
+std::vector<KernelPlan> variantsOf(const KernelPlan& plan, const Region& region,
+                                   const DeviceProperties& device, SizeOracle& oracle) {
+  std::vector<KernelPlan> variants;
+  std::set<std::string> known{parametersOf(plan)};
+  const auto add_variants = [&]<typename Kind>(const Kind& usual) {
+    for (Kind& candidate : allCandidates<Kind>(region, device, oracle)) {
+      if (candidate.shared_bytes <= device.shared_bytes_per_block && known.insert(concat(candidate)).second) {
+        candidate.starts_early = usual.starts_early;
+        variants.emplace_back(std::move(candidate));
+      }
+    }
+  };
+  std::visit(add_variants, plan);
+  return variants;
+}
+
+std::string parametersOf(const KernelPlan& plan) {
+  return std::visit([](const auto& own) { return concat(own); }, plan);
 }
 
 std::optional<double> libraryMicroseconds(const Expr& expr, const DeviceProperties& device,

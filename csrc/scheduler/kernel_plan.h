@@ -36,6 +36,13 @@ struct SchedulerOptions {
 std::variant<KernelPlan, Refusal> planKernel(const Region& region, const SchedulerOptions& options,
                                              SizeOracle& oracle, bool follows_generated = false);
 
+// The other candidates of the plan's kind that fit the device, under every Leaning worth trying. No two print
+// alike.
+std::vector<KernelPlan> variantsOf(const KernelPlan& plan, const Region& region,
+                                   const DeviceProperties& device, SizeOracle& oracle);
+
+std::string parametersOf(const KernelPlan& plan);
+
 // Nothing if no kind offers ATen as an alternative for it.
 std::optional<double> libraryMicroseconds(const Expr& expr, const DeviceProperties& device,
                                           const SizeOracle& oracle);

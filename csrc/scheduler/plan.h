@@ -1,6 +1,7 @@
 // What every kind of kernel tells the segmenter.
 #pragma once
 
+#include <algorithm>
 #include <concepts>
 #include <ostream>
 
@@ -25,6 +26,20 @@ struct Plan {
   }
 };
 
+// For tuning: how far a kind departs from its own choices, each in powers of two. It heeds those that mean
+// something to it.
+struct Leaning {
+  int lanes = 0;      // Of a vector.
+  int steps = 0;      // Loads that a thread has in flight.
+  int threads = 0;    // Of a block.
+  int registers = 0;  // Of a thread.
+  int spread = 0;     // Blocks that share one result, or results that share one block.
+
+  static int64_t shifted(int64_t usual, int by) {
+    return by >= 0 ? usual << by : std::max<int64_t>(usual >> -by, 1);
+  }
+};
+
 template <typename Kind>
 concept KernelKind = std::derived_from<Kind, Plan> &&
     requires(const Region& region, const DeviceProperties& device, SizeOracle& oracle, std::ostream& out,
@@ -34,6 +49,12 @@ concept KernelKind = std::derived_from<Kind, Plan> &&
   // Best first. Throws a Refusal if there is none.
   { Kind::candidates(region, device, oracle) } -> std::same_as<std::vector<Kind>>;
   out << plan;
+};
+
+// A kind whose candidates also take a Leaning.
+template <typename Kind>
+concept LeaningKind = requires(const Region& region, const DeviceProperties& device, SizeOracle& oracle) {
+  Kind::candidates(region, device, oracle, Leaning());
 };
 
 }  // namespace nvf

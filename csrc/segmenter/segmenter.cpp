@@ -50,6 +50,9 @@ class Merger {
 
   // Whether a group only finishes a product's results, or joins them with another's.
   bool isEpilogue(int group, int product) {
+    if (!partition_[product].has_product || !partition_.graph().successors(product).contains(group)) {
+      return false;
+    }
     const auto products = std::ranges::count_if(partition_[group].inputs, [&](const TensorView* input) {
       return partition_.producerOf(input) >= 0 && partition_[partition_.producerOf(input)].has_product;
     });
@@ -62,8 +65,7 @@ class Merger {
     const bool is_wanted = std::ranges::any_of(roots, [&](const TensorView* root) {
       return std::ranges::any_of(partition_.readersOf(root), is_other_kernel);
     });
-    return partition_[product].has_product && partition_.graph().successors(product).contains(group) &&
-           !reduces && (partition_[group].has_product || !is_wanted || products > 1);
+    return !reduces && (partition_[group].has_product || !is_wanted || products > 1);
   }
 
   std::vector<Candidate> candidates() {

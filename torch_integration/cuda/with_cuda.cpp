@@ -1,5 +1,6 @@
 #include <ATen/cuda/CUDAEvent.h>
 #include <ATen/cuda/CUDAGeneratorImpl.h>
+#include <ATen/cuda/Sleep.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGraphsC10Utils.h>
 #include <c10/cuda/CUDAStream.h>
@@ -75,6 +76,24 @@ CudaMemory cudaMemory() {
                         ? allocator::getDeviceStats(c10::cuda::current_device()).reserved_bytes[0].current
                         : memory.total;
   return memory;
+}
+
+size_t cudaCacheBytes() {
+  int bytes = 0;
+  C10_CUDA_CHECK(cudaDeviceGetAttribute(&bytes, cudaDevAttrL2CacheSize, c10::cuda::current_device()));
+  return bytes;
+}
+
+double cudaMicroseconds(const std::function<void()>& work) {
+  constexpr int64_t kHeadStartCycles = 300'000;  // For the host to queue a few launches.
+  at::cuda::CUDAEvent start(cudaEventDefault);
+  at::cuda::CUDAEvent stop(cudaEventDefault);
+  at::cuda::sleep(kHeadStartCycles);
+  start.record();
+  work();
+  stop.record();
+  stop.synchronize();
+  return start.elapsed_time(stop) * 1e3;
 }
 
 std::unique_ptr<CudaStopwatch> CudaStopwatch::start() {

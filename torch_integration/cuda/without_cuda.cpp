@@ -26,6 +26,14 @@ void copyToCudaDevice(void* /*target*/, const void* /*source*/, size_t /*bytes*/
   refuse();
 }
 
+size_t cudaCacheBytes() {
+  refuse();
+}
+
+double cudaMicroseconds(const std::function<void()>& /*work*/) {
+  refuse();
+}
+
 std::unique_ptr<CudaStopwatch> CudaStopwatch::start() {
   refuse();
 }

@@ -142,13 +142,18 @@ py::list runExecutor(Executor& executor, const py::list& arguments) {
 void bindSession(py::module_& module) {
   py::class_<Session, std::shared_ptr<Session>>(module, "Session")
       .def(py::init())
-      .def("use_disk", [](Session& session, bool uses) { session.kernels.useDisk(uses); })
+      .def("use_disk",
+           [](Session& session, bool uses) {
+             session.kernels.useDisk(uses);
+             session.choices.useDisk(uses);
+           })
       .def("count_failure", [](Session& session) { ++session.compiler_failures; })
       .def("counters", [](const Session& session) {
         return std::map<std::string, int64_t>{
             {"runtimes_built", session.runtimes_built},
             {"kernels_compiled", session.kernels.counters().kernels_compiled},
             {"disk_cache_hits", session.kernels.counters().disk_cache_hits},
+            {"segments_tuned", session.segments_tuned},
             {"kernel_launches", session.kernel_launches},
             {"graphs_captured", session.graphs_captured},
             {"graph_replays", session.graph_replays},
@@ -157,10 +162,24 @@ void bindSession(py::module_& module) {
       });
 }
 
+void bindTuning(py::module_& module) {
+  py::class_<TuningReport::Timing>(module, "Timing")
+      .def_readonly("name", &TuningReport::Timing::name)
+      .def_readonly("microseconds", &TuningReport::Timing::microseconds)
+      .def_readonly("flaw", &TuningReport::Timing::flaw);
+  py::class_<TuningReport>(module, "TuningReport")
+      .def_readonly("done", &TuningReport::done)
+      .def_readonly("total", &TuningReport::total)
+      .def_readonly("ops", &TuningReport::ops)
+      .def_readonly("timings", &TuningReport::timings)
+      .def_readonly("chosen", &TuningReport::chosen);
+}
+
 }  // namespace
 
 void bindExecution(py::module_& module) {
   bindSession(module);
+  bindTuning(module);
   py::class_<StridedView>(module, "StridedView").def(py::init<TensorView*, std::vector<Val*>>());
   module.def("add_aten_op", &addAtenOp);
   module.def("describe_overlap", &overlapOf);
@@ -176,8 +195,9 @@ void bindExecution(py::module_& module) {
       .def(py::init([](std::shared_ptr<Fusion> fusion, std::shared_ptr<Session> session,
                        decltype(ExecutorObserver::on_build) on_build,
                        decltype(ExecutorObserver::on_failure) on_failure, PythonStandIn stand_in,
-                       Target target, at::Device device, bool strict, bool fuse_resize_with_index,
-                       bool tiny_device, bool warpgroups, std::optional<bool> cuda_graphs,
+                       decltype(ExecutorObserver::on_tuned) on_tuned, Target target, at::Device device,
+                       bool strict, bool autotune, bool fuse_resize_with_index, bool tiny_device,
+                       bool warpgroups, std::optional<bool> cuda_graphs,
                        std::optional<bool> generate_products, Pass pass, std::vector<bool> saved_outputs) {
              const CudaGraphs graphs = !cuda_graphs   ? CudaGraphs::WhereTheyPay
                                        : *cuda_graphs ? CudaGraphs::WhereSafe
@@ -188,15 +208,16 @@ void bindExecution(py::module_& module) {
              return std::make_unique<Executor>(
                  std::move(fusion),
                  ExecutorOptions{target, device, scheduler, strict, graphs, discardPythonError, pass,
-                                 std::move(saved_outputs)},
+                                 std::move(saved_outputs), autotune},
                  std::move(session),
                  ExecutorObserver{std::move(on_build), std::move(on_failure),
-                                  adaptStandIn(std::move(stand_in))});
+                                  adaptStandIn(std::move(stand_in)), std::move(on_tuned)});
            }),
            py::arg("fusion"), py::arg("session"), py::arg("on_build"), py::arg("on_failure"),
-           py::arg("stand_in"), py::kw_only(), py::arg("target"), py::arg("device"), py::arg("strict"),
-           py::arg("fuse_resize_with_index"), py::arg("tiny_device"), py::arg("warpgroups"),
-           py::arg("cuda_graphs"), py::arg("generate_products"), py::arg("of_pass"), py::arg("saved_outputs"))
+           py::arg("stand_in"), py::kw_only(), py::arg("on_tuned"), py::arg("target"), py::arg("device"),
+           py::arg("strict"), py::arg("autotune"), py::arg("fuse_resize_with_index"), py::arg("tiny_device"),
+           py::arg("warpgroups"), py::arg("cuda_graphs"), py::arg("generate_products"), py::arg("of_pass"),
+           py::arg("saved_outputs"))
       .def("run", &runExecutor)
       .def("latest_plan", &Executor::latestPlan);
 }

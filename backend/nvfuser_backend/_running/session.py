@@ -7,6 +7,7 @@ import torch
 
 from .._diagnostics.messages import dump_runtime, report_failure
 from .._diagnostics.reproducer import Reproducer
+from .._diagnostics.tuning import report_tuning
 from .._extension import _C
 from .._options import Options
 
@@ -35,9 +36,12 @@ def make_executor(
         on_build,
         lambda error, inputs, fatal: report_failure(error, reproducer(inputs), fatal),
         stand_in,
+        on_tuned=report_tuning,
         target=_C.Target.__members__[options.target],
         device=device,
         strict=options.strict,
+        # Timings differ between runs, and so would the order of summation.
+        autotune=options.autotune and not torch.are_deterministic_algorithms_enabled(),
         fuse_resize_with_index=options.fuse_resize_with_index,
         tiny_device=options._tiny_device,
         warpgroups=options._warpgroups,

@@ -6,6 +6,10 @@
 #include "rows/collectives.cuh"
 #include "rows/reducers.cuh"
 
+NVF_DEVICE int laneIndex() {
+  return static_cast<int>(static_cast<Word>(threadIndex()) % kWarp);
+}
+
 enum class Reduces { Nothing, Rows, Columns };
 
 // Where kCount reductions leave their partial results, as codegen/rows/workspace.h lays them out. Each tile
@@ -44,7 +48,7 @@ class Strip {
   // `partials`.
   NVF_DEVICE void finish(auto fetch, auto wait, const Left& partials, Word* table) const {
     const auto at = [&](auto hole, int panel, int i, auto&&... more) {
-      const int own = panel * 8 + lane() % 8;
+      const int own = panel * 8 + laneIndex() % 8;
       return hole(place_.batch, rowOf(i), place_.first_vector + own, hasRow(i) && hasVector(own), more...);
     };
     Slot<decltype(at(fetch, 0, 0))> slots[kAhead];
@@ -56,14 +60,14 @@ class Strip {
     typename Left::Reducers of_rows;
 #pragma unroll 1
     for (int panel = 0; panel < kPanels; ++panel) {
-      const int own = panel * 8 + lane() % 8;
+      const int own = panel * 8 + laneIndex() % 8;
       typename Left::Reducers of_columns;
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const auto rest = slots[i % kAhead].function;
         slots[i % kAhead].set(at(fetch, panel + (i + kAhead) / 4, (i + kAhead) % 4));
         typename Left::Terms terms;
-        at(rest, panel, i, sums_ + (lane() / 8 + 4 * i) * kPitch + own * 8, terms);
+        at(rest, panel, i, sums_ + (laneIndex() / 8 + 4 * i) * kPitch + own * 8, terms);
         if (Left::kReduces != Reduces::Nothing && hasRow(i) && hasVector(own)) {
           add(terms, i, Left::kReduces == Reduces::Rows ? of_rows : of_columns);
         }
@@ -115,11 +119,8 @@ class Strip {
     }
   };
 
-  static NVF_DEVICE int lane() {
-    return static_cast<int>(static_cast<Word>(threadIndex()) % kWarp);
-  }
   NVF_DEVICE int rowOf(int i) const {
-    return place_.first_row + lane() / 8 + 4 * i;
+    return place_.first_row + laneIndex() / 8 + 4 * i;
   }
   NVF_DEVICE bool hasRow(int i) const {
     return rowOf(i) < place_.end_row;
@@ -147,7 +148,7 @@ class Strip {
     for (int at = 0; at < 4 * Left::kReductions; ++at) {
       auto state = reducers[at / 4][at % 4].partial();
       mergeInWarp<1, 8>(state);
-      if (lane() % 8 == 0 && hasRow(at % 4)) {
+      if (laneIndex() % 8 == 0 && hasRow(at % 4)) {
         storeState(partials.at(at / 4, place_.first_vector / (kWidth / 8),
                                place_.batch * place_.end_row + rowOf(at % 4)),
                    partials.elements, state);
@@ -167,19 +168,19 @@ class Strip {
       mergeHalves<16>(eight, four);
       mergeHalves<8>(four, two);
       if (own * 8 < kWidth) {
-        storeStates(table + reduction * Left::kWords * kWidth + own * 8 + lane() / 8 * 2, kWidth, two);
+        storeStates(table + reduction * Left::kWords * kWidth + own * 8 + laneIndex() / 8 * 2, kWidth, two);
       }
     }
   }
 
   template <int kBit, typename State, int kHalf>
   static NVF_DEVICE void mergeHalves(const State (&all)[2 * kHalf], State (&kept)[kHalf]) {
-    const bool is_upper = (lane() & kBit) != 0;
+    const bool is_upper = (laneIndex() & kBit) != 0;
 #pragma unroll
     for (int i = 0; i < kHalf; ++i) {
       const State lower = all[i], upper = all[kHalf + i];
       kept[i] = is_upper ? State(upper) : State(lower);
-      kept[i].merge(shuffleState(is_upper ? State(lower) : State(upper), lane() ^ kBit));
+      kept[i].merge(shuffleState(is_upper ? State(lower) : State(upper), laneIndex() ^ kBit));
     }
   }
 

@@ -2,6 +2,7 @@
 // and all meet the same tiles. A cluster's blocks take neighbouring parts of a tile.
 #pragma once
 
+#include "core/arithmetic.cuh"
 #include "core/vector.cuh"
 
 constexpr int kAnyDepth = 1 << 30;
@@ -12,7 +13,7 @@ struct Tile {
   int first_column;
   int first_k = 0, end_k = kAnyDepth;
 
-  NVF_DEVICE int endOf(int depth) const { return end_k < depth ? end_k : depth; }
+  NVF_DEVICE int endOf(int depth) const { return minimum(end_k, depth); }
 };
 
 // Those of a whole cluster, in elements.
@@ -29,7 +30,7 @@ template <TileSize kSize>
 NVF_DEVICE void placeInBands(Tile& tile, Word number, Word down, Word across) {
   constexpr Word kBand = 2048 / kSize.rows;
   const Word top = number / (kBand * across) * kBand, rest = number - top * across;
-  const Word height = down - top < kBand ? down - top : kBand;
+  const Word height = minimum(down - top, kBand);
   tile.first_row += static_cast<int>(top + rest % height) * kSize.rows;
   tile.first_column = static_cast<int>(rest / height) * kSize.columns;
 }
@@ -51,8 +52,7 @@ struct EvenWalk {
 
 // Where group `group` ends, within [start, extent] whatever the offsets hold.
 NVF_DEVICE int endOfGroup(const int* ends, int group, int start, int extent) {
-  const int end = load(ends + group);
-  return end < start ? start : end < extent ? end : extent;
+  return maximum(start, minimum(load(ends + group), extent));
 }
 
 // Each group of rows has a right operand of its own. The rows after the last group get sums of zero.

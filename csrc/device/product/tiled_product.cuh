@@ -122,7 +122,6 @@ class TiledProduct {
   static NVF_DEVICE Handover* ofTables() { return ofStage(kTiling.stages); }
   static NVF_DEVICE Word* tables() { return reinterpret_cast<Word*>(ofTables() + 1); }
   static NVF_DEVICE int rank() { return static_cast<int>(static_cast<Word>(blockIndex()) % kTiling.blocks); }
-  static NVF_DEVICE int lane() { return static_cast<int>(static_cast<Word>(threadIndex()) % kWarp); }
 
   struct Ring {
     int stage = 0;
@@ -253,10 +252,10 @@ class TiledProduct {
     }
     commitProducts();
     waitForProducts();
-    if (kTiling.blocks == 1 && lane() == 0) {
+    if (kTiling.blocks == 1 && laneIndex() == 0) {
       arrive(&ofStage(ring.stage)->emptied);
-    } else if (kTiling.blocks > 1 && lane() < kTiling.blocks) {
-      arriveAtPeer(&ofStage(ring.stage)->emptied, lane());
+    } else if (kTiling.blocks > 1 && laneIndex() < kTiling.blocks) {
+      arriveAtPeer(&ofStage(ring.stage)->emptied, laneIndex());
     }
     if constexpr (kTiling.promotes) {
       pinInPlace(of_stage);
@@ -287,7 +286,7 @@ class TiledProduct {
       Word tiles[4];
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const int row = i % 2 * 8 + lane() / 4, column = first + i / 2 * 8 + lane() % 4 * 2;
+        const int row = i % 2 * 8 + laneIndex() / 4, column = first + i / 2 * 8 + laneIndex() % 4 * 2;
         float pair[2] = {sums[first / 2 + 2 * i], sums[first / 2 + 2 * i + 1]};
         if constexpr (kTiling.has_scales) {
           const float of_row = load(scalesIn(strip) + kColumns + row);
@@ -300,18 +299,18 @@ class TiledProduct {
         }
         tiles[i] = pack<T, 2>(pair).words[0];
       }
-      storeTiles(strip + lane() % 16 * kPitch + first + lane() / 16 * 8, tiles);
+      storeTiles(strip + laneIndex() % 16 * kPitch + first + laneIndex() / 16 * 8, tiles);
     }
   }
 
   static NVF_DEVICE void leaveAddend(auto addend, const StripPlace& place, T* row) {
-    if (lane() < kTiling.width / 8) {
+    if (laneIndex() < kTiling.width / 8) {
       Vector<T, 8> vectors[kTiling.factors];
-      addend(place.batch, place.first_vector + lane(), place.first_vector + lane() < place.end_vector,
-             vectors);
+      addend(place.batch, place.first_vector + laneIndex(),
+             place.first_vector + laneIndex() < place.end_vector, vectors);
 #pragma unroll
       for (int i = 0; i < kTiling.factors; ++i) {
-        storePacked<16>(row + i * kTiling.width + 8 * lane(), vectors[i]);
+        storePacked<16>(row + i * kTiling.width + 8 * laneIndex(), vectors[i]);
       }
     }
   }
@@ -320,13 +319,13 @@ class TiledProduct {
                                      float* target) {
 #pragma unroll
     for (int at = 0; at < kColumns; at += kWarp) {
-      const int column = 8 * place.first_vector + at % kTiling.width + lane();
-      store(target + at + lane(),
+      const int column = 8 * place.first_vector + at % kTiling.width + laneIndex();
+      store(target + at + laneIndex(),
             load(scales.of_columns + (term.rights[at / kTiling.width].first + column) * scales.step,
                  column < 8 * place.end_vector));
     }
-    if (const int row = place.first_row + lane(); lane() < 16) {
-      store(target + kColumns + lane(), load(scales.of_rows + row * scales.step, row < place.end_row));
+    if (const int row = place.first_row + laneIndex(); laneIndex() < 16) {
+      store(target + kColumns + laneIndex(), load(scales.of_rows + row * scales.step, row < place.end_row));
     }
   }
 
@@ -370,7 +369,7 @@ class TiledProduct {
         arrive(&ofTables()->filled);
         waitForPhase(&ofTables()->filled, parity);
         OwnStrip(stripAt(0), place_of(tile, 0))
-            .template mergeColumn<kStrips>(number * kWarp + lane(), tables(), partials);
+            .template mergeColumn<kStrips>(number * kWarp + laneIndex(), tables(), partials);
         arrive(&ofTables()->emptied);
       }
     }

@@ -61,6 +61,8 @@ struct Node {
   AxisSet axes = 0;    // Those along which it varies.
   int pass = 0;        // How many passes over the row must come before it.
   bool quick = false;  // It may use approximate functions.
+
+  bool isPointwise(std::string_view name) const { return kind == Kind::Pointwise && expr->isPointwise(name); }
 };
 
 struct Reduction {

@@ -13,10 +13,6 @@ struct Step {
   double factor;
 };
 
-bool isOp(const Node& node, std::string_view name) {
-  return node.kind == Node::Kind::Pointwise && node.expr->as<Pointwise>()->op->name == name;
-}
-
 // By node, its only user.
 std::vector<std::optional<NodeId>> soleUsers(const ElementGraph& graph) {
   std::vector<int> uses(graph.nodes.size());
@@ -43,8 +39,8 @@ std::vector<Step> pathFrom(NodeId leaf, const ElementGraph& graph,
   while (const std::optional<NodeId> next = users[path.back().node]) {
     const Node& user = graph.nodes[*next];
     const double factor =
-        path.back().factor * (isOp(user, "add") ? 1
-                              : isOp(user, "mul")
+        path.back().factor * (user.isPointwise("add") ? 1
+                              : user.isPointwise("mul")
                                   ? graph.constantAt(otherOperand(user, path.back().node)).value_or(0)
                                   : 0);
     const bool is_moderate = std::abs(factor) <= kLargestFactor && std::abs(factor) >= 1 / kLargestFactor;
@@ -80,14 +76,15 @@ bool reordersOthers(const std::vector<std::vector<Step>>& paths, const ElementGr
   }
   return std::ranges::any_of(on_paths, [&](NodeId id) {
     const Node& node = graph.nodes[id];
-    return isOp(node, "add") && !(on_paths.contains(node.operands[0]) && on_paths.contains(node.operands[1]));
+    return node.isPointwise("add") &&
+           !(on_paths.contains(node.operands[0]) && on_paths.contains(node.operands[1]));
   });
 }
 
 // The first addition on the way passes its other operand on, as an After with nothing to wait for does.
 void detach(const std::vector<Step>& path, ElementGraph& graph) {
   const auto sum =
-      std::ranges::find_if(path, [&](const Step& step) { return isOp(graph.nodes[step.node], "add"); });
+      std::ranges::find_if(path, [&](const Step& step) { return graph.nodes[step.node].isPointwise("add"); });
   Node& node = graph.nodes[sum->node];
   node.operands = {otherOperand(node, sum[-1].node)};
   node.kind = Node::Kind::After;

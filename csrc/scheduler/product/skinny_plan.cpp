@@ -84,7 +84,7 @@ bool SkinnyPlan::matches(const Region& region) {
 }
 
 std::vector<SkinnyPlan> SkinnyPlan::candidates(const Region& region, const DeviceProperties& device,
-                                               SizeOracle& oracle) {
+                                               SizeOracle& oracle, Leaning leaning) {
   if (std::ranges::any_of(region.exprs, &Expr::is<WindowReduce>)) {
     throw Refusal{"has a product and a ragged reduction"};
   }
@@ -101,7 +101,7 @@ std::vector<SkinnyPlan> SkinnyPlan::candidates(const Region& region, const Devic
 
   const ElementGraph& operand = plan.spaces.front();
   const bool prepares = operand.nodes.size() > 1 || !operand.stores.empty();
-  const SkinnyProblem problem{*left, plan.epilogues, device, oracle};
+  const SkinnyProblem problem{*left, plan.epilogues, device, oracle, leaning};
   plan.tiling = tileSkinny(problem, prepares);
   plan.microseconds = kLaunchMicroseconds + estimateMicroseconds(problem, plan.tiling, prepares);
   plan.shared_bytes = plan.tiling.sharedBytes();

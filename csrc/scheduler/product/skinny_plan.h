@@ -20,7 +20,7 @@ struct SkinnyPlan : Plan {
 
   static bool matches(const Region& region);
   static std::vector<SkinnyPlan> candidates(const Region& region, const DeviceProperties& device,
-                                            SizeOracle& oracle);
+                                            SizeOracle& oracle, Leaning leaning = {});
   static std::optional<double> libraryMicroseconds(const Expr& expr, const DeviceProperties& device,
                                                    const SizeOracle& oracle);
 };

@@ -83,7 +83,7 @@ void spreadWarps(SkinnyTiling& tiling, const SkinnyProblem& problem, bool prepar
   };
   const int64_t most_blocks =
       std::min(DeviceProperties::kPortableClusterBlocks, roundDownToPowerOfTwo(device.blocks_per_cluster));
-  const int64_t enough_blocks = device.multiprocessors * 9 / 10;
+  const int64_t enough_blocks = Leaning::shifted(device.multiprocessors * 9 / 10, problem.leaning.spread);
   const int64_t most_bytes = device.shared_bytes_per_block / 3;
 
   // Each block reads the left operand again, which should be a small part of what it reads.
@@ -114,7 +114,8 @@ void chooseRounds(SkinnyTiling& tiling, size_t epilogue, const SkinnyProblem& pr
   const Sym& depth = problem.left.shape()[2];
   patch.steps = 1;
   const int64_t steps = ceilDiv(problem.oracle.estimate(depth), tiling.roundDepth(epilogue));
-  const int64_t loads = tiling.launch.resident_blocks > 2 ? kLoadsInFlight / 2 : kLoadsInFlight;
+  const int64_t loads =
+      Leaning::shifted(kLoadsInFlight, problem.leaning.steps - (tiling.launch.resident_blocks > 2 ? 1 : 0));
   const int64_t for_weights = std::llround(static_cast<double>(loads * kVectorBytes) / bytesOfStep(patch));
   const int64_t for_left = kMostLeftElements / patch.depth / ceilDiv(tiling.launch.rows, 8);
   const int64_t rounds = ceilDiv(steps, std::clamp<int64_t>(std::min(for_weights, for_left), 1, loads));

@@ -1,7 +1,7 @@
 // How the threads of device/product/skinny_product.cuh divide a product, and what that costs.
 #pragma once
 
-#include "scheduler/device_properties.h"
+#include "scheduler/plan.h"
 #include "scheduler/product/epilogues.h"
 #include "symbolic/size_oracle.h"
 
@@ -51,6 +51,7 @@ struct SkinnyProblem {
   const std::vector<Epilogue>& epilogues;
   const DeviceProperties& device;
   SizeOracle& oracle;
+  Leaning leaning;
 
   // At the present sizes.
   int64_t clustersOf(const SkinnyTiling& tiling, size_t epilogue) const;

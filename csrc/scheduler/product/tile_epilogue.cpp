@@ -1,6 +1,7 @@
 #include "scheduler/product/tile_epilogue.h"
 
 #include <algorithm>
+#include "scheduler/rows/shared_memory.h"
 
 namespace nvf {
 namespace {
@@ -80,10 +81,8 @@ ElementGraph resultsOf(const Region& region, const ProductCall& first) {
 
 // A call, such as an assertion, would make the compiler serialise the products.
 bool makesCalls(const Node& node) {
-  const std::string_view name =
-      node.kind == Node::Kind::Pointwise ? node.expr->as<Pointwise>()->op->name : "";
   return node.kind == Node::Kind::Checked || node.kind == Node::Kind::Searched ||
-         (node.quick && (name == "sin" || name == "cos"));
+         (node.quick && (node.isPointwise("sin") || node.isPointwise("cos")));
 }
 
 void checkResults(const ElementGraph& results) {
@@ -216,6 +215,12 @@ std::vector<NodeId> TileEpilogue::loads() const {
     }
   }
   return found;
+}
+
+int64_t TileEpilogue::reducedWords() const {
+  return results.reductions.empty()
+             ? 0
+             : std::ssize(results.reductions) * stateWords(results, results.reductions[0], false);
 }
 
 }  // namespace nvf

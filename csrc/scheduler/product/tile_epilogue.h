@@ -32,6 +32,7 @@ struct TileEpilogue {
   std::optional<ElementGraph> addends;
   std::vector<NodeId> addend_terms;
 
+  int64_t reducedWords() const;  // Of the states of all reductions, for one row or column.
   const ProductCall& call() const { return factors[0].call; }
   const Sym& columns() const { return results.extents[kColumnAxis]; }
   std::optional<Level> reducedLevel() const {

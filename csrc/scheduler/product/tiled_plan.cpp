@@ -35,7 +35,8 @@ std::vector<TiledPlan::Term> termsOf(const Region& region, const TileEpilogue& e
     terms.push_back({left, {right}, call.depth(), factor});
   }
   const ProductCall& first = epilogue.call();
-  TiledPlan::Term& last = terms.emplace_back(TiledPlan::Term{boxed(first).first, {}, first.depth(), 1});
+  TiledPlan::Term& last = terms.emplace_back(
+      TiledPlan::Term{BoxedOperand(region, first.left, true, oracle), {}, first.depth(), 1});
   for (const auto& [call, first_column] : epilogue.factors) {
     const auto [left, right] = boxed(call);
     if (left != last.left ||
@@ -106,7 +107,7 @@ void addFinishing(TiledPlan& plan, const DeviceProperties& device, SizeOracle& o
   const Problem problem(results, device, oracle);
   const Sym partials = plan.tiling.partials(plan.epilogue);
   plan.finishing = finishingTiling(problem, problem.axesAmong(kept), partials);
-  const int64_t words = std::ssize(results.reductions) * stateWords(results, results.reductions[0], false);
+  const int64_t words = plan.epilogue.reducedWords();
   plan.microseconds +=
       kLaunchMicroseconds +
       static_cast<double>(oracle.estimate(partials * results.count(kept)) * words * 2 * kWordBytes) /
@@ -120,8 +121,8 @@ bool TiledPlan::matches(const Region& region) {
 }
 
 std::vector<TiledPlan> TiledPlan::candidates(const Region& region, const DeviceProperties& device,
-                                             SizeOracle& oracle) {
-  constexpr size_t kMostCandidates = 3;
+                                             SizeOracle& oracle, Leaning leaning) {
+  const auto most_candidates = static_cast<size_t>(leaning.spread > 0 ? 10 : 3);
   constexpr int64_t kMostTiles = 1 << 30;
   if (!device.has_warpgroups || device.threads_per_block < TiledTiling::kThreads) {
     throw Refusal{"needs a Hopper GPU"};
@@ -143,7 +144,7 @@ std::vector<TiledPlan> TiledPlan::candidates(const Region& region, const DeviceP
   std::vector<TiledTiling> tilings =
       tiledTilings(epilogue, common.terms[0].left.down, common.terms[0].rights[0].down, device);
   std::ranges::stable_sort(tilings, {}, cost_of);
-  tilings.resize(std::min(tilings.size(), kMostCandidates));
+  tilings.resize(std::min(tilings.size(), most_candidates));
   std::vector<TiledPlan> plans;
   for (const TiledTiling& tiling : tilings) {
     TiledPlan& plan = plans.emplace_back(common);

@@ -30,7 +30,7 @@ struct TiledPlan : Plan {
 
   static bool matches(const Region& region);
   static std::vector<TiledPlan> candidates(const Region& region, const DeviceProperties& device,
-                                           SizeOracle& oracle);
+                                           SizeOracle& oracle, Leaning leaning = {});
   static std::optional<double> libraryMicroseconds(const Expr& expr, const DeviceProperties& device,
                                                    const SizeOracle& oracle);
 };

@@ -29,14 +29,6 @@ int64_t rowsAhead(const TileEpilogue& epilogue, int64_t registers) {
   return std::min<int64_t>(roundDownToPowerOfTwo(rows - 1), 4);
 }
 
-int64_t columnWords(const TileEpilogue& epilogue) {
-  int64_t words = 0;
-  for (const Reduction& reduction : epilogue.results.reductions) {
-    words += reduction.level == Level::Column ? stateWords(epilogue.results, reduction, false) : 0;
-  }
-  return words;
-}
-
 double instructionsForEachElement(const ElementGraph& results) {
   constexpr double kForEachReduction = 3;
   constexpr double kForEachUnalignedStore = 6;
@@ -87,19 +79,20 @@ std::vector<TiledTiling> tiledTilings(const TileEpilogue& epilogue, bool left_do
   for (int64_t width = std::max(step, kPanelColumns); width * sets_of_sums <= kMostColumns; width += step) {
     const int64_t multiplying = width * sets_of_sums / 2 + 32;
     for (int64_t blocks = 1; blocks <= std::min<int64_t>(device.blocks_per_cluster, 2); ++blocks) {
-      TiledTiling tiling{.width = width,
-                         .factors = factors,
-                         .stages = kMostStages,
-                         .blocks = blocks,
-                         .left_down = left_down,
-                         .right_down = right_down,
-                         .has_addend = epilogue.addends.has_value(),
-                         .has_scales = scales.has_value(),
-                         .promotes = promotes,
-                         .rows_ahead = rowsAhead(epilogue, kRegistersOfPair - multiplying),
-                         .multiplying_registers = multiplying,
-                         .finishing_registers = kRegistersOfPair - multiplying,
-                         .column_words = columnWords(epilogue)};
+      TiledTiling tiling{
+          .width = width,
+          .factors = factors,
+          .stages = kMostStages,
+          .blocks = blocks,
+          .left_down = left_down,
+          .right_down = right_down,
+          .has_addend = epilogue.addends.has_value(),
+          .has_scales = scales.has_value(),
+          .promotes = promotes,
+          .rows_ahead = rowsAhead(epilogue, kRegistersOfPair - multiplying),
+          .multiplying_registers = multiplying,
+          .finishing_registers = kRegistersOfPair - multiplying,
+          .column_words = epilogue.reducedLevel() == Level::Column ? epilogue.reducedWords() : 0};
       while (tiling.stages > 3 && tiling.sharedBytes() > device.shared_bytes_per_block) {
         --tiling.stages;
       }

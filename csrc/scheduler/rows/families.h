@@ -46,6 +46,6 @@ void coverRow(Spread& columns, int64_t vectors, int64_t steps, int64_t most_thre
 void fillBlock(Tiling& tiling, const Problem& problem, int64_t threads);
 
 // Asks the compiler to keep each thread within so many registers.
-void limitRegisters(Tiling& tiling, const DeviceProperties& device, int64_t registers);
+void limitRegisters(Tiling& tiling, const Problem& problem, int64_t registers);
 
 }  // namespace nvf

@@ -55,8 +55,8 @@ std::optional<Tiling> fit(const Problem& problem, Tiling tiling, Residence resid
   const int64_t share = ceilDiv(vectors, blocks);
   // At 1024, three steps take 141 us and one 163. At 1023, in registers, eight take 178 and four 241. At 13,
   // four take 248, two 278 and eight 395.
-  const int64_t steps =
-      std::clamp<int64_t>(kRegistersForRow / per_step, 1, std::min<int64_t>(most_steps, shared ? 3 : 8));
+  const int64_t steps = std::clamp<int64_t>(kRegistersForRow / per_step, 1,
+                                            std::min(most_steps, problem.steps(shared ? 3 : 8)));
   coverRow(tiling.columns, share,
            std::max(share <= kWarpSize ? std::min<int64_t>(steps, 4) : steps, ceilDiv(share, most_threads)),
            most_threads);
@@ -66,7 +66,7 @@ std::optional<Tiling> fit(const Problem& problem, Tiling tiling, Residence resid
   tiling.staged = shared ? problem.vectorLoads(tiling) : std::vector<NodeId>();
   // At 1024, blocks of 128 or 256 threads take 140 us, and of 512 145.
   fillBlock(tiling, problem, tiling.clustered ? 1 : std::min<int64_t>(256, most_threads));
-  limitRegisters(tiling, device,
+  limitRegisters(tiling, problem,
                  shared ? kRegistersPerThread
                         : std::min(kRegistersPerThread,
                                    tiling.columns.steps * per_step + kRegistersPerThread - kRegistersForRow));

@@ -17,7 +17,7 @@ int64_t blocksForRow(const Problem& problem, int64_t row_bytes) {
       !problem.oracle.mayReach(problem.graph.count(problem.graph.rows()), device.multiprocessors);
   const int64_t share = roundDownToPowerOfTwo(device.shared_bytes_per_block / 3);
   const int64_t blocks = ceilDiv(row_bytes, few_rows ? std::min(share, kSmallestShare) : share);
-  return std::min(roundUpToPowerOfTwo(blocks), device.blocks_per_cluster);
+  return std::min(problem.spread(roundUpToPowerOfTwo(blocks)), device.blocks_per_cluster);
 }
 
 // The costly values that the first pass computes and a later one uses.
@@ -52,13 +52,14 @@ Tiling residentRows(const Problem& problem) {
   Tiling tiling = reductionAxes(problem);
   Spread& columns = tiling.columns;
   const int64_t vector_bytes = problem.streamedBytes(tiling) * columns.lanes;
-  const int64_t steps = std::clamp<int64_t>(64 / std::max(vector_bytes, kVectorBytes / 2), 2, 16);
-  const int64_t most_threads = std::min<int64_t>(512, device.threads_per_block);
+  const int64_t steps =
+      problem.steps(std::clamp<int64_t>(64 / std::max(vector_bytes, kVectorBytes / 2), 2, 16));
+  const int64_t most_threads = problem.threads(512);
   if (problem.drifts(columns)) {
     coverRow(columns, problem.expectedVectors(columns, most_threads * steps), steps, most_threads);
     columns.blocks = 1;
     fillBlock(tiling, problem, 128);
-    limitRegisters(tiling, device, 64);
+    limitRegisters(tiling, problem, 64);
     return tiling;
   }
   // Leaves room for the reductions' own use of shared memory.
@@ -75,7 +76,7 @@ Tiling residentRows(const Problem& problem) {
     columns.blocks = 1;
     tiling.kept = worthKeeping(problem.graph);
     fillBlock(tiling, problem, columns.steps * vector_bytes < kVectorBytes ? 256 : 128);
-    limitRegisters(tiling, device, 64);
+    limitRegisters(tiling, problem, 64);
     return tiling;
   }
   const int64_t blocks = blocksForRow(problem, vectors * vector_bytes);
@@ -87,9 +88,9 @@ Tiling residentRows(const Problem& problem) {
     const bool large = share * vector_bytes * 2 > device.shared_bytes_per_block;
     tiling.residence = Residence::SharedMemory;
     tiling.staged = problem.vectorLoads(tiling);
-    columns.threads = std::min<int64_t>(large ? most_threads : 256, device.threads_per_block);
+    columns.threads = large ? most_threads : problem.threads(256);
     columns.steps = ceilDiv(share, columns.threads);
-    limitRegisters(tiling, device, 64);
+    limitRegisters(tiling, problem, 64);
   } else {
     columns.threads = most_threads;
     columns.steps = steps;
@@ -112,11 +113,11 @@ std::optional<Tiling> tileOuterPersistent(const Problem& problem) {
     return residentRows(problem);  // A row is many contiguous runs.
   }
   Tiling tiling = reductionAxes(problem);
-  const int64_t threads = std::min<int64_t>(256, problem.device.threads_per_block);
+  const int64_t threads = problem.threads(256);
   const int64_t vector_bytes = problem.streamedBytes(tiling) * tiling.lanes();
-  const int64_t most_steps = std::clamp<int64_t>(128 / vector_bytes, 1, 16);
+  const int64_t most_steps = problem.steps(std::clamp<int64_t>(128 / vector_bytes, 1, 16));
   // A block's rows fill at least two 32-byte sectors; the other threads go down the columns.
-  const int64_t most_depth = threads / std::min<int64_t>(32 / tiling.lanes(), 16);
+  const int64_t most_depth = threads / problem.spread(std::min<int64_t>(32 / tiling.lanes(), 16));
   const int64_t depth = problem.expectedVectors(tiling.columns, most_depth * most_steps + 1);
   tiling.columns.threads = std::min(roundUpToPowerOfTwo(ceilDiv(depth, ceilDiv(most_steps, 2))), most_depth);
   tiling.columns.steps = std::min(ceilDiv(depth, tiling.columns.threads), most_steps);

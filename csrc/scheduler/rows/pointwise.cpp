@@ -47,7 +47,7 @@ int64_t parameterBytes(const Problem& problem) {
 }  // namespace
 
 Tiling tilePointWise(const Problem& problem) {
-  const int64_t threads = std::min<int64_t>(128, problem.device.threads_per_block);
+  const int64_t threads = problem.threads(128);
   Tiling tiling{.columns = {.axes = problem.axes, .threads = threads}};
   if (problem.axes.empty()) {
     return tiling;
@@ -77,7 +77,8 @@ Tiling tilePointWise(const Problem& problem) {
   // More of them also share the parameters that a thread reads.
   if (problem.oracle.estimate(problem.graph.points()) >= 2 * resident_threads * tiling.lanes()) {
     const int64_t bytes_in_flight = parameterBytes(problem) >= 8 ? 64 : 32;
-    tiling.columns.steps = std::min<int64_t>(stepsInFlight(problem, tiling, bytes_in_flight), 4);
+    tiling.columns.steps =
+        std::min<int64_t>(stepsInFlight(problem, tiling, bytes_in_flight), problem.steps(4));
   }
   if (by_rows) {
     // One step more is better than a second, nearly idle block.
@@ -90,7 +91,7 @@ Tiling tilePointWise(const Problem& problem) {
     }
     tiling.rows.threads = threads / tiling.columns.threads;
   }
-  limitRegisters(tiling, problem.device, 64);
+  limitRegisters(tiling, problem, 64);
   return tiling;
 }
 

@@ -6,8 +6,9 @@
 
 namespace nvf {
 
-Problem::Problem(const ElementGraph& graph, const DeviceProperties& device, SizeOracle& oracle)
-    : graph(graph), device(device), oracle(oracle), accesses(accessesOf(graph, oracle)) {
+Problem::Problem(const ElementGraph& graph, const DeviceProperties& device, SizeOracle& oracle,
+                 Leaning leaning)
+    : graph(graph), device(device), oracle(oracle), leaning(leaning), accesses(accessesOf(graph, oracle)) {
   const auto rank = [&](const Access& access) {
     const bool elementwise_store = graph.reductions.empty() && !access.load;
     return std::pair(elementwise_store, access.bytes);
@@ -65,7 +66,8 @@ int64_t Problem::widestLanes(int axis) const {
       widest = std::max(widest, access.elementBytes());
     }
   }
-  return std::min({kMostLanes, kVectorBytes / narrowest, 2 * kVectorBytes / widest});
+  return Leaning::shifted(std::min({kMostLanes, kVectorBytes / narrowest, 2 * kVectorBytes / widest}),
+                          leaning.lanes);
 }
 
 void Problem::vectorize(Spread& spread, bool may_peel) const {

@@ -4,8 +4,7 @@
 #include <bit>
 #include <vector>
 
-#include "scheduler/device_properties.h"
-#include "scheduler/elements/costs.h"
+#include "scheduler/plan.h"
 #include "scheduler/rows/tiling.h"
 
 namespace nvf {
@@ -14,16 +13,26 @@ constexpr int64_t kWarpSize = 32;
 
 class Problem {
  public:
-  Problem(const ElementGraph& graph, const DeviceProperties& device, SizeOracle& oracle);
+  Problem(const ElementGraph& graph, const DeviceProperties& device, SizeOracle& oracle,
+          Leaning leaning = {});
 
   const ElementGraph& graph;
   const DeviceProperties& device;
   SizeOracle& oracle;
+  const Leaning leaning;
 
   // The largest first; among equals, an elementwise kernel's stores and a reduction's loads.
   std::vector<Access> accesses;
   // Outermost first, without those of extent 1.
   std::vector<int> axes;
+
+  // A family's usual choices, as the leaning and the device have them.
+  int64_t threads(int64_t usual) const {
+    return std::min(Leaning::shifted(usual, leaning.threads), device.threads_per_block);
+  }
+  int64_t steps(int64_t usual) const { return Leaning::shifted(usual, leaning.steps); }
+  int64_t registers(int64_t usual) const { return Leaning::shifted(usual, leaning.registers); }
+  int64_t spread(int64_t usual) const { return Leaning::shifted(usual, leaning.spread); }
 
   std::vector<int> axesAmong(AxisSet set) const;
   bool columnsAreFastest() const { return axes.empty() || (graph.columns & axisBit(axes.back())) != 0; }

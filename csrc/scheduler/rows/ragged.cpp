@@ -28,7 +28,7 @@ std::optional<Tiling> tileRagged(const Problem& problem) {
     tiling.rows_in_flight = light ? 4 : 1;
   }
   fillBlock(tiling, problem, threads);
-  limitRegisters(tiling, problem.device, tiling.isResident() ? 128 : 64);
+  limitRegisters(tiling, problem, tiling.isResident() ? 128 : 64);
   return tiling;
 }
 

@@ -36,34 +36,32 @@ bool gathersEachElement(const Problem& problem) {
 }
 
 Tiling chooseInner(Tiling tiling, const Problem& problem) {
-  const DeviceProperties& device = problem.device;
   const bool gathers = gathersEachElement(problem);
   if (gathers) {
     tiling.columns = {.axes = tiling.columns.axes};
   }
   const int64_t steps = gathers ? 1 : stepsInFlight(problem, tiling, 64);
-  const int64_t most_threads = std::min<int64_t>(gathers ? 128 : 512, device.threads_per_block);
+  const int64_t most_threads = problem.threads(gathers ? 128 : 512);
   coverRow(tiling.columns, problem.expectedVectors(tiling.columns, most_threads * steps), steps,
            most_threads);
   fillBlock(tiling, problem, 128);
-  limitRegisters(tiling, device, 64);
+  limitRegisters(tiling, problem, 64);
   splitIfFew(tiling, problem, gathers ? 2 : 8);
   return tiling;
 }
 
 Tiling chooseOuter(Tiling tiling, const Problem& problem) {
-  const DeviceProperties& device = problem.device;
-  const int64_t threads = std::min<int64_t>(256, device.threads_per_block);
+  const int64_t threads = problem.threads(256);
   const int64_t steps = stepsInFlight(problem, tiling, 128);
   // Short columns belong to one thread each. Long ones get the threads that are left when a block's
   // rows fill whole cache lines.
   const int64_t depth = problem.expectedVectors(tiling.columns, threads * steps);
-  const int64_t row_threads =
-      roundUpToPowerOfTwo(problem.expectedVectors(tiling.rows, std::min(64 / tiling.lanes(), threads / 2)));
+  const int64_t row_threads = roundUpToPowerOfTwo(
+      problem.expectedVectors(tiling.rows, std::min(problem.spread(64) / tiling.lanes(), threads / 2)));
   tiling.columns.threads = std::min(roundUpToPowerOfTwo(ceilDiv(depth, 2 * steps)), threads / row_threads);
   tiling.columns.steps = std::min(steps, ceilDiv(depth, tiling.columns.threads));
   tiling.rows.threads = threads / tiling.columns.threads;
-  limitRegisters(tiling, device, 80);
+  limitRegisters(tiling, problem, 80);
   splitIfFew(tiling, problem);
   return tiling;
 }
@@ -81,7 +79,7 @@ std::optional<Tiling> chooseTiled(const Problem& problem) {
   }
   std::optional<Tiling> tiling = squareTiles(problem, rows, columns, 128);
   if (tiling) {
-    limitRegisters(*tiling, problem.device, 96);
+    limitRegisters(*tiling, problem, 96);
     splitIfFew(*tiling, problem);
   }
   return tiling;

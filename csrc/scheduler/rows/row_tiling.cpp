@@ -16,8 +16,8 @@ Tiling reductionAxes(const Problem& problem, bool in_order) {
 }
 
 int64_t stepsInFlight(const Problem& problem, const Tiling& tiling, int64_t bytes) {
-  return std::clamp<int64_t>(roundDownToPowerOfTwo(bytes / (problem.streamedBytes(tiling) * tiling.lanes())),
-                             1, 8);
+  const int64_t steps = roundDownToPowerOfTwo(bytes / (problem.streamedBytes(tiling) * tiling.lanes()));
+  return problem.steps(std::min<int64_t>(steps, 8));
 }
 
 void coverRow(Spread& columns, int64_t vectors, int64_t steps, int64_t most_threads) {
@@ -32,12 +32,12 @@ void coverRow(Spread& columns, int64_t vectors, int64_t steps, int64_t most_thre
 }
 
 void fillBlock(Tiling& tiling, const Problem& problem, int64_t threads) {
-  tiling.rows.threads =
-      std::max<int64_t>(std::min(threads, problem.device.threads_per_block) / tiling.columns.threads, 1);
+  tiling.rows.threads = std::max<int64_t>(problem.threads(threads) / tiling.columns.threads, 1);
 }
 
-void limitRegisters(Tiling& tiling, const DeviceProperties& device, int64_t registers) {
-  const int64_t threads = device.registers_per_multiprocessor / registers;
+void limitRegisters(Tiling& tiling, const Problem& problem, int64_t registers) {
+  const DeviceProperties& device = problem.device;
+  const int64_t threads = device.registers_per_multiprocessor / problem.registers(registers);
   tiling.blocks_per_multiprocessor =
       std::clamp<int64_t>(std::min(threads, device.threads_per_multiprocessor) / tiling.threads(), 1, 16);
 }

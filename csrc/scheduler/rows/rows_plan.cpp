@@ -30,11 +30,11 @@ std::pair<const char*, Tiling> pickFamily(const Problem& problem, bool alone) {
 }
 
 RowsPlan planSpaces(std::vector<ElementGraph> spaces, const DeviceProperties& device, SizeOracle& oracle,
-                    bool cut_at_seams = false) {
+                    Leaning leaning, bool cut_at_seams = false) {
   checkSpaces(spaces, cut_at_seams);
   RowsPlan plan{{.spaces = std::move(spaces), .microseconds = kLaunchMicroseconds}};
   for (const ElementGraph& graph : plan.spaces) {
-    const Problem problem(graph, device, oracle);
+    const Problem problem(graph, device, oracle, leaning);
     const auto [family, tiling] = pickFamily(problem, plan.spaces.size() == 1);
     plan.tilings.push_back(tiling);
     plan.scheduler = family;
@@ -51,12 +51,12 @@ RowsPlan planSpaces(std::vector<ElementGraph> spaces, const DeviceProperties& de
 }
 
 std::vector<RowsPlan> planElementwise(const Region& region, const DeviceProperties& device,
-                                      SizeOracle& oracle) {
+                                      SizeOracle& oracle, Leaning leaning) {
   constexpr double kShortestWorthCutting = 4 * kLaunchMicroseconds;
   std::vector<RowsPlan> plans;
-  plans.push_back(planSpaces(elementwiseSpaces(region), device, oracle));
+  plans.push_back(planSpaces(elementwiseSpaces(region), device, oracle, leaning));
   if (hasLongCat(region, oracle)) {
-    RowsPlan cut = planSpaces(elementwiseSpaces(region, true), device, oracle, true);
+    RowsPlan cut = planSpaces(elementwiseSpaces(region, true), device, oracle, leaning, true);
     if (cut.spaces.size() == plans[0].spaces.size()) {
       throw Refusal{"would test too many pieces of a cat for each element"};
     }
@@ -67,7 +67,7 @@ std::vector<RowsPlan> planElementwise(const Region& region, const DeviceProperti
   if (plans[0].microseconds >= kShortestWorthCutting &&
       std::ranges::any_of(region.exprs, &Expr::is<Overlay>)) {
     try {
-      plans.push_back(planSpaces(elementwiseSpaces(region, true), device, oracle));
+      plans.push_back(planSpaces(elementwiseSpaces(region, true), device, oracle, leaning));
     } catch (const Refusal&) {
       return plans;
     }
@@ -95,19 +95,19 @@ std::vector<const Expr*> distinctReductions(const Region& region) {
 }  // namespace
 
 std::vector<RowsPlan> RowsPlan::candidates(const Region& region, const DeviceProperties& device,
-                                           SizeOracle& oracle) {
+                                           SizeOracle& oracle, Leaning leaning) {
   if (const auto windowed = std::ranges::find_if(region.exprs, &Expr::is<WindowReduce>);
       windowed != region.exprs.end()) {
-    return {planSpaces({windowSpace(region, **windowed)}, device, oracle)};
+    return {planSpaces({windowSpace(region, **windowed)}, device, oracle, leaning)};
   }
   if (std::ranges::none_of(region.exprs, &Expr::is<Reduce>)) {
-    return planElementwise(region, device, oracle);
+    return planElementwise(region, device, oracle, leaning);
   }
   std::optional<Refusal> refusal;
   for (const Expr* reduction : distinctReductions(region)) {
     try {
       return {planSpaces({spaceOfRows(region, reduction->tensorInput(), reduction->as<Reduce>()->axes)},
-                         device, oracle)};
+                         device, oracle, leaning)};
     } catch (const Refusal& reason) {
       refusal = refusal.value_or(reason);
     }

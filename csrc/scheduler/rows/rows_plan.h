@@ -12,7 +12,7 @@ struct RowsPlan : Plan {
 
   static bool matches(const Region& /*region*/) { return true; }
   static std::vector<RowsPlan> candidates(const Region& region, const DeviceProperties& device,
-                                          SizeOracle& oracle);
+                                          SizeOracle& oracle, Leaning leaning = {});
 };
 
 std::ostream& operator<<(std::ostream& out, const RowsPlan& plan);

@@ -61,7 +61,10 @@ std::ostream& operator<<(std::ostream& out, const Tiling& tiling) {
   return out << "rows: " << tiling.rows << (tiling.rows_fastest ? ", fastest" : "")
              << "; columns: " << tiling.columns << (tiling.clustered ? ", one cluster" : "")
              << kResidences.at(static_cast<size_t>(tiling.residence))
-             << (tiling.table_elements > 0 ? "; combined in shared memory" : "");
+             << (tiling.table_elements > 0 ? "; combined in shared memory" : "")
+             << (tiling.blocks_per_multiprocessor > 0
+                     ? concat("; registers for ", tiling.blocks_per_multiprocessor, " blocks")
+                     : "");
 }
 
 }  // namespace nvf

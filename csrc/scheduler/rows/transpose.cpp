@@ -63,8 +63,8 @@ std::optional<Tiling> squareTiles(const Problem& problem, std::vector<int> rows,
   problem.vectorize(tiling.rows, false);
   problem.vectorize(turned, false);
   tiling.transposed_lanes = turned.lanes;
-  const int64_t threads = std::min({most_threads, problem.device.threads_per_block,
-                                    side * side / std::max(tiling.rows.lanes, turned.lanes)});
+  const int64_t threads =
+      std::min({problem.threads(most_threads), side * side / std::max(tiling.rows.lanes, turned.lanes)});
   tiling.rows.threads = side / tiling.rows.lanes;
   tiling.columns.threads = threads / tiling.rows.threads;
   tiling.columns.steps = side / tiling.columns.threads;

@@ -107,7 +107,7 @@ std::vector<SortPlan> SortPlan::candidates(const Region& region, const DevicePro
   plan.before.columns.steps = method->items / plan.before.lanes();
   plan.before.residence = Residence::Registers;
   if (method->by_radix) {
-    limitRegisters(plan.before, device, 64);
+    limitRegisters(plan.before, before, 64);
   }
 
   const Problem after(plan.spaces[1], device, oracle);

@@ -29,7 +29,7 @@ def test_the_modes_of_torch_compile_are_taken(mode):
         (
             {"options": {"stritc": True}},
             "valid options are target, cuda_graphs, fuse_resize_with_index, generate_products, "
-            "fallback_random, strict\n",
+            "autotune, fallback_random, strict\n",
         ),
         (
             {"options": {"target": "tpu"}},
@@ -71,10 +71,9 @@ def test_inductors_options_set_ours_unless_those_are_given(inductors, ours, capl
     assert not caplog.text
 
 
-def test_max_autotune_is_the_mode_of_that_name(monkeypatch):
-    monkeypatch.setitem(_options._MAX_AUTOTUNE, "generate_products", True)
+def test_max_autotune_is_the_mode_of_that_name():
     assert resolve_options(None, {"max_autotune": True}) == resolve_options("max-autotune")
-    assert resolve_options("max-autotune") != resolve_options()
+    assert resolve_options("max-autotune") == resolve_options(None, {"autotune": True}) != resolve_options()
 
 
 def test_without_epilogue_fusion_the_library_keeps_a_product(monkeypatch):
