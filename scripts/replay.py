@@ -28,7 +28,10 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 ROOT = Path(__file__).resolve().parents[1]
-CASE_MODULES = [ROOT / "benchmarks" / f"{name}_cases.py" for name in ("kernel", "ragged", "row_sweep")]
+CASE_MODULES = [
+    ROOT / "benchmarks" / f"{name}_cases.py"
+    for name in ("kernel", "hard_kernel", "layer", "ragged", "row_sweep")
+]
 NUMBERED_NAME = re.compile(r"\b([a-z]+)\d+\b")
 PARAMETER = re.compile(r"    [\w *]+ [a-z]+\d+,")
 

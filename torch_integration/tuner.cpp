@@ -34,7 +34,9 @@ bool agree(const at::Tensor& result, const at::Tensor& expected) {
     return at::equal(result, expected);
   }
   const auto norm = [](const at::Tensor& x) {
-    return at::linalg_vector_norm(x.nan_to_num(0, 0, 0), 2, std::nullopt, false, at::toOpMathType(x.scalar_type())).item<double>();
+    return at::linalg_vector_norm(x.nan_to_num(0, 0, 0), 2, std::nullopt, false,
+                                  at::toOpMathType(x.scalar_type()))
+        .item<double>();
   };
   return at::equal(result.isfinite(), expected.isfinite()) &&
          norm(result - expected) <= kLargestError * norm(expected);
@@ -158,8 +160,9 @@ class Tuner {
   void time(std::vector<Candidate>& candidates) const {
     const bool on_gpu = options_.target == Target::Cuda;
     const int turns = on_gpu ? 9 : 1;
+    // Twice the size of L2.
     const at::Tensor evicting =
-        on_gpu ? at::zeros(2 * cudaCacheBytes() / sizeof(float), options_.device) : at::Tensor();
+        on_gpu ? at::zeros(options_.scheduler.device.cache_bytes / 2, options_.device) : at::Tensor();
     std::vector<std::vector<double>> times(candidates.size());
     for (int turn = 0; turn < turns; ++turn) {
       for (size_t i = 0; i < candidates.size(); ++i) {
@@ -211,6 +214,7 @@ std::vector<c10::IValue> runWhileTuning(const LaunchPlan& plan, std::vector<c10:
       continue;
     }
     waiting.erase(step.untuned_as);
+    const auto start = std::chrono::steady_clock::now();
     const std::optional<std::string> known = session.choices.find(step.untuned_as);
     std::vector<Candidate> candidates = tuner.candidatesFor(step, known);
     size_t chosen = known && candidates.back().timing.flaw.empty() ? candidates.size() - 1 : 0;
@@ -225,6 +229,7 @@ std::vector<c10::IValue> runWhileTuning(const LaunchPlan& plan, std::vector<c10:
       TuningReport report{
           total - std::ssize(waiting), total, join(step.segment.region.opNames()), {}, chosen};
       std::ranges::transform(candidates, std::back_inserter(report.timings), &Candidate::timing);
+      report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
       if (on_report) {
         on_report(report);
       }

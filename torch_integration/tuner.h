@@ -20,6 +20,7 @@ struct TuningReport {
   std::string ops;
   std::vector<Timing> timings;  // The step as it was planned comes first.
   size_t chosen = 0;
+  double seconds = 0;
 };
 
 // Leaves the choices in the session, for the next runtime that is built. `on_report` may be empty.

@@ -278,6 +278,7 @@ class TuningReport:
     ops: str
     timings: list[Timing]
     chosen: int
+    seconds: float
 
 class Executor:
     def __init__(

@@ -23,6 +23,7 @@ struct CudaDriver {
     Multiprocessors = 16,
     MemoryKilohertz = 36,
     MemoryBusBits = 37,
+    CacheBytes = 38,
     ThreadsPerMultiprocessor = 39,
     CapabilityMajor = 75,
     CapabilityMinor = 76,

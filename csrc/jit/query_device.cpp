@@ -53,6 +53,7 @@ DeviceProperties queryDevice(const CudaDriver& driver, int index) {
   properties.threads_per_multiprocessor = ask(Attribute::ThreadsPerMultiprocessor);
   properties.registers_per_multiprocessor = ask(Attribute::RegistersPerMultiprocessor);
   properties.shared_bytes_per_block = ask(Attribute::OptInSharedBytesPerBlock);
+  properties.cache_bytes = ask(Attribute::CacheBytes);
   try {
     properties.blocks_per_cluster =
         ask(Attribute::ClusterLaunch) != 0 ? largestCluster(driver, index, properties) : 1;

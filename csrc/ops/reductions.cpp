@@ -176,4 +176,24 @@ TensorPair varMean(TensorView* x, const Dims& dims, double correction, bool keep
   return {builder.finish(div(moments[1], count), x->dtype()), builder.finish(moments[0], x->dtype())};
 }
 
+std::vector<TensorView*> reduceInTwoStages(const Reduce& whole, TensorView* x,
+                                           const std::vector<int>& first) {
+  std::vector<int> rest;  // As they are numbered once the first are gone.
+  Sym first_count = 1;
+  for (const int axis : whole.axes) {
+    if (std::ranges::count(first, axis) > 0) {
+      first_count *= x->shape()[axis];
+    } else {
+      rest.push_back(axis - static_cast<int>(std::ranges::lower_bound(first, axis) - first.begin()));
+    }
+  }
+  const std::vector<TensorView*> parts = reduce(whole.kind, x, first);
+  std::vector<TensorView*> results = reduce(whole.kind, parts[0], rest);
+  if (whole.kind == Kind::Welford) {
+    // The deviations within the parts, and those of the parts' means.
+    results[1] = add(reduce(Kind::Sum, parts[1], rest)[0], mul(results[1], x->fusion().integer(first_count)));
+  }
+  return results;
+}
+
 }  // namespace nvf

@@ -29,5 +29,8 @@ TensorView* softmax(TensorView* x, int64_t dim);
 
 // The bare expression, for passes: `axes` ascend, and `x` has a type of at least 32 bits.
 std::vector<TensorView*> reduce(Reduce::Kind kind, TensorView* x, const std::vector<int>& axes);
+// The same results, by way of those over the axes `first`. Of the kinds with two results it takes only
+// Welford.
+std::vector<TensorView*> reduceInTwoStages(const Reduce& whole, TensorView* x, const std::vector<int>& first);
 
 }  // namespace nvf

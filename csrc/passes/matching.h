@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "ir/coordinates.h"
+#include "symbolic/size_oracle.h"
 
 namespace nvf {
 
@@ -21,6 +22,12 @@ inline bool isScatteredSum(const Expr* expr) {
   const Scatter* scatter = expr->as<Scatter>();
   return scatter != nullptr && scatter->combination && scatter->combination->kind == Reduce::Kind::Sum &&
          !expr->isBetweenProducts();
+}
+
+// For fewer elements, another launch costs more than another read.
+inline bool isLargeReduction(const Expr& expr, const SizeOracle& oracle) {
+  return expr.is<Reduce>() && !expr.isBetweenProducts() &&
+         oracle.estimate(expr.tensorInput()->numel()) >= 1 << 20;
 }
 
 struct Element {

@@ -59,6 +59,9 @@ std::unique_ptr<Fusion> simplify(const Fusion& fusion, SizeOracle& oracle, std::
   if (has(&Expr::is<Reduce>)) {
     result = splitInterleavedReductions(*simplifyOneHotSums(*result), oracle);
   }
+  if (has([&](const Expr* expr) { return isLargeReduction(*expr, oracle); })) {
+    result = concretize(*alignReductions(*result, oracle), oracle);
+  }
   if (has(writesIntoTensor)) {
     result = scatterThroughViews(*result, oracle);
   }

@@ -46,6 +46,10 @@ std::unique_ptr<Fusion> simplifyOneHotSums(const Fusion& fusion);
 // the outer axes first. Its reads are then whole vectors.
 std::unique_ptr<Fusion> splitInterleavedReductions(const Fusion& fusion, const SizeOracle& oracle);
 
+// A reduction first takes only the axes that another takes of the same data, so that one kernel can do both:
+// a weight's gradient beside that of a scale for each sample, or a total beside a norm or a product.
+std::unique_ptr<Fusion> alignReductions(const Fusion& fusion, const SizeOracle& oracle);
+
 // A write to part of an updated input, or one of many to a tensor, becomes a scatter into a view of the
 // whole, which stores only the new elements.
 std::unique_ptr<Fusion> scatterThroughViews(const Fusion& fusion, SizeOracle& oracle);

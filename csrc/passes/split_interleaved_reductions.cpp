@@ -2,7 +2,6 @@
 
 #include "ir/coordinates.h"
 #include "ir/rewriter.h"
-#include "ops/arithmetic.h"
 #include "ops/reductions.h"
 #include "passes/passes.h"
 
@@ -20,7 +19,7 @@ Strides sourceStrides(const TensorView* tensor, int budget = 32) {
   }
   const std::vector<TensorView*> operands = expr->tensorInputs();
   if (budget == 0 || operands.empty() || !(expr->isView() || expr->is<Pointwise, Cast>())) {
-    return std::nullopt;
+    return tensor->declared.strides;
   }
   const Strides strides = sourceStrides(operands[0], budget - 1);
   if (!strides || !expr->isView()) {
@@ -59,27 +58,6 @@ std::vector<int> outerAxes(const Expr& reduction, const SizeOracle& oracle) {
   const bool interleaved =
       inner_count > 1 && inner_count < kShortestGoodRun && outer_count >= kShortestGoodRun;
   return interleaved ? outer : std::vector<int>();
-}
-
-std::vector<TensorView*> reduceInTwoStages(const Reduce& whole, TensorView* x,
-                                           const std::vector<int>& outer) {
-  std::vector<int> inner;  // As they are numbered once the outer ones are gone.
-  Sym outer_count = 1;
-  for (const int axis : whole.axes) {
-    if (std::ranges::count(outer, axis) > 0) {
-      outer_count *= x->shape()[axis];
-    } else {
-      inner.push_back(axis - static_cast<int>(std::ranges::lower_bound(outer, axis) - outer.begin()));
-    }
-  }
-  const std::vector<TensorView*> parts = reduce(whole.kind, x, outer);
-  std::vector<TensorView*> results = reduce(whole.kind, parts[0], inner);
-  if (whole.kind == Kind::Welford) {
-    // The deviations within the parts, and those of the parts' means.
-    results[1] =
-        add(reduce(Kind::Sum, parts[1], inner)[0], mul(results[1], x->fusion().integer(outer_count)));
-  }
-  return results;
 }
 
 }  // namespace

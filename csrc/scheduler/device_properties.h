@@ -13,6 +13,7 @@ struct DeviceProperties {
   int64_t registers_per_multiprocessor = 65536;
   int64_t shared_bytes_per_block = 232448;
   int64_t blocks_per_cluster = 16;  // 1 where there are no clusters.
+  int64_t cache_bytes = 50 << 20;   // Of L2.
   double bytes_per_microsecond = 3.0e6;
   bool overlaps_kernels = true;  // It has programmatic dependent launch, in graphs too.
   bool has_warpgroups = true;    // It has wgmma, which only sm_90 does.

@@ -161,7 +161,8 @@ double Partition::bytesOf(const TensorView* tensor) const {
   return nvf::bytesOf(*tensor, oracle_);
 }
 
-Region Partition::regionOf(const std::vector<int>& groups, const TensorView* recomputed) const {
+std::vector<TensorView*> Partition::outputsOf(const std::vector<int>& groups,
+                                              const TensorView* recomputed) const {
   const auto is_member = [&](int group) { return std::ranges::count(groups, group) > 0; };
   std::vector<TensorView*> outputs;
   for (const int group : groups) {
@@ -171,8 +172,13 @@ Region Partition::regionOf(const std::vector<int>& groups, const TensorView* rec
     });
   }
   std::ranges::sort(outputs, {}, &TensorView::id);
-  return Region::behind(std::move(outputs), [&](const TensorView* tensor) {
-    return tensor != recomputed && roots_.isRead(tensor) && !is_member(producerOf(tensor));
+  return outputs;
+}
+
+Region Partition::regionOf(const std::vector<int>& groups, const TensorView* recomputed) const {
+  return Region::behind(outputsOf(groups, recomputed), [&](const TensorView* tensor) {
+    return tensor != recomputed && roots_.isRead(tensor) &&
+           std::ranges::count(groups, producerOf(tensor)) == 0;
   });
 }
 

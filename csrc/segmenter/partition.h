@@ -45,8 +45,10 @@ class Partition {
   int producerOf(const TensorView* tensor) const { return producers_[tensor->id()]; }
   const std::set<int>& readersOf(const TensorView* tensor) const { return readers_[tensor->id()]; }
 
-  // The region of some groups together. It stores only the roots that others need. `recomputed`, if
-  // given, is neither stored nor read.
+  // What some groups store together, and their region. They store only the roots that others need.
+  // `recomputed`, if given, is neither stored nor read.
+  std::vector<TensorView*> outputsOf(const std::vector<int>& groups,
+                                     const TensorView* recomputed = nullptr) const;
   Region regionOf(const std::vector<int>& groups, const TensorView* recomputed = nullptr) const;
   Trial attempt(const std::vector<int>& groups, const TensorView* recomputed = nullptr);
 

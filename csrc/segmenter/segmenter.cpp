@@ -19,18 +19,25 @@ class Merger {
  public:
   explicit Merger(Partition& partition) : partition_(partition) {}
 
-  // A product that took a norm's residual or statistics would leave the rest of the norm a kernel of its own.
-  // So at first products take only what no other kernel wants.
-  enum class Products { Modest, Free };
+  // Early merges must not stand in the way of better ones.
+  enum class Phase {
+    // A kernel with outputs of several sizes saves only a launch, and can no longer join a reduction.
+    SavingMemory,
+    // A product that took a norm's residual or statistics would leave the rest of the norm a kernel of its
+    // own. So until now products take only what no other kernel wants.
+    SavingLaunches,
+    Free,
+  };
 
-  void run(Products products) {
+  void run(Phase phase) {
     for (bool changed = true; changed;) {
       changed = false;
       for (const Candidate& candidate : candidates()) {
         const int a = partition_.producerOf(candidate.first);
         const int b = partition_.producerOf(candidate.second);
         const bool may_merge =
-            products == Products::Free || !hasProduct(a, b) || isEpilogue(a, b) || isEpilogue(b, a);
+            phase == Phase::Free || (hasProduct(a, b) ? isEpilogue(a, b) || isEpilogue(b, a)
+                                                      : phase == Phase::SavingLaunches || !addsASize(a, b));
         changed |= may_merge && tryMerge(a, b);
       }
     }
@@ -47,6 +54,21 @@ class Merger {
   };
 
   bool hasProduct(int a, int b) { return partition_[a].has_product || partition_[b].has_product; }
+
+  // Whether together they would be elementwise, with outputs of more sizes than either has.
+  bool addsASize(int a, int b) {
+    const auto sizes = [&](const std::vector<int>& groups) {
+      std::unordered_set<Sym, SymHash> found;
+      for (const TensorView* output : partition_.outputsOf(groups)) {
+        found.insert(output->numel());
+      }
+      return found.size();
+    };
+    const auto is_elementwise = [&](int group) {
+      return std::ranges::none_of(partition_[group].roots, &Expr::isCollective, &TensorView::definition);
+    };
+    return is_elementwise(a) && is_elementwise(b) && sizes({a, b}) > std::max(sizes({a}), sizes({b}));
+  }
 
   // Whether a group only finishes a product's results, or joins them with another's.
   bool isEpilogue(int group, int product) {
@@ -285,11 +307,12 @@ std::vector<Segment> segmentFusion(Fusion& fusion, const SchedulerOptions& optio
   overwrites.order(partition);
   orderUpdates(fusion, partition);
   Merger merger(partition);
-  merger.run(Merger::Products::Modest);
+  merger.run(Merger::Phase::SavingMemory);
   if (recomputeWhereFaster(partition, overwrites.owners())) {
-    merger.run(Merger::Products::Modest);
+    merger.run(Merger::Phase::SavingMemory);
   }
-  merger.run(Merger::Products::Free);
+  merger.run(Merger::Phase::SavingLaunches);
+  merger.run(Merger::Phase::Free);
   batchListOps(partition);
   storeUpdatesOnce(fusion, partition);
 

@@ -39,8 +39,6 @@ struct CudaMemory {
 };
 CudaMemory cudaMemory();
 
-size_t cudaCacheBytes();  // Of L2.
-
 // The device's time for what `work` queues, without the host's. Waits for it.
 double cudaMicroseconds(const std::function<void()>& work);
 

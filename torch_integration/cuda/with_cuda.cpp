@@ -78,12 +78,6 @@ CudaMemory cudaMemory() {
   return memory;
 }
 
-size_t cudaCacheBytes() {
-  int bytes = 0;
-  C10_CUDA_CHECK(cudaDeviceGetAttribute(&bytes, cudaDevAttrL2CacheSize, c10::cuda::current_device()));
-  return bytes;
-}
-
 double cudaMicroseconds(const std::function<void()>& work) {
   constexpr int64_t kHeadStartCycles = 300'000;  // For the host to queue a few launches.
   at::cuda::CUDAEvent start(cudaEventDefault);

@@ -26,10 +26,6 @@ void copyToCudaDevice(void* /*target*/, const void* /*source*/, size_t /*bytes*/
   refuse();
 }
 
-size_t cudaCacheBytes() {
-  refuse();
-}
-
 double cudaMicroseconds(const std::function<void()>& /*work*/) {
   refuse();
 }

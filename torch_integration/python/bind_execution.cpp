@@ -172,6 +172,7 @@ void bindTuning(py::module_& module) {
       .def_readonly("total", &TuningReport::total)
       .def_readonly("ops", &TuningReport::ops)
       .def_readonly("timings", &TuningReport::timings)
+      .def_readonly("seconds", &TuningReport::seconds)
       .def_readonly("chosen", &TuningReport::chosen);
 }
 

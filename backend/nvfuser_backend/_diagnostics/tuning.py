@@ -1,7 +1,6 @@
 """What is said while kernels are tuned."""
 
 import logging
-import time
 
 from .._extension import _C
 from .messages import logger
@@ -12,15 +11,12 @@ _QUIET_SECONDS = 5.0
 class _Progress:
     """Short work passes in silence."""
 
-    def __init__(self) -> None:
-        self._quiet_since = time.monotonic()
+    _quiet_seconds = 0.0
 
     def show(self, report: _C.TuningReport) -> None:
-        now = time.monotonic()
-        if report.done == 1:
-            self._quiet_since = now
-        elif now - self._quiet_since >= _QUIET_SECONDS:
-            self._quiet_since = now
+        self._quiet_seconds += report.seconds
+        if self._quiet_seconds >= _QUIET_SECONDS:
+            self._quiet_seconds = 0
             logger.warning("nvfuser has tuned %d of a graph's %d kernels.", report.done, report.total)
 
 

@@ -38,9 +38,7 @@ std::string integerLiteral(int64_t value) {
 std::optional<Sym> roomBeforeEnd(const TensorView& tensor, const LaneAccess& access, int64_t lanes) {
   const int64_t element = sizeOf(tensor.dtype());
   const bool shifted = access.alignment < 8 && lanes * element >= 8;
-  const bool whole_blocks =
-      tensor.layout.alignment == kVectorBytes && exactQuotient(tensor.span() * element, kVectorBytes);
-  return shifted && !whole_blocks ? std::optional(tensor.span() - access.offset) : std::nullopt;
+  return shifted && !fillsWholeBlocks(tensor) ? std::optional(tensor.span() - access.offset) : std::nullopt;
 }
 
 bool needsRounding(const Node& node, const ElementGraph& graph) {
@@ -191,6 +189,9 @@ LaneAccess ElementEmitter::analyze(NodeId load) {
 Value ElementEmitter::loadVector(NodeId load, const LaneAccess& access) {
   const Node& node = graph_.nodes[load];
   const std::string buffer = signature_.input(node.source->asTensor());
+  if (const std::optional<Value> picked = loadWindow(node, access)) {
+    return *picked;
+  }
   if (access.kind != LaneAccess::Kind::Consecutive && indexer_.lanes() > 1) {
     const Value vector{code_.freshName("gathered"), code_.depth()};
     code_.line(concat(vectorType(node.dtype), " ", vector.text, ";"));
@@ -241,6 +242,19 @@ std::optional<Value> ElementEmitter::loadSharedRun(const Node& node, const LaneA
               start.text, ")", lastArgument(live), ")"),
        live.depth});
   return Value{concat(vector.text, "[lane / ", indexer_.lanes() / run->length, "]"), Value::kPerLane};
+}
+
+std::optional<Value> ElementEmitter::loadWindow(const Node& node, const LaneAccess& access) {
+  const std::optional<LaneWindow> window = indexer_.window(*node.source->asTensor(), access);
+  if (!window) {
+    return std::nullopt;
+  }
+  const Value start = indexer_.print(window->offset);
+  const Value valid = indexer_.printValidity(window->clauses, start.depth);
+  return Value{concat("pickLanes<", join(window->places), ">(loadVector<", window->length, ", ",
+                      window->alignment, ">(", signature_.input(node.source->asTensor()), " + (", start.text,
+                      ")", lastArgument(valid), "))"),
+               valid.depth};
 }
 
 void ElementEmitter::fetch(NodeId load) {
@@ -308,6 +322,9 @@ Value ElementEmitter::load(NodeId id) {
   }
   if (const std::optional<Value> shared = loadSharedRun(node, access)) {
     return named(node, *shared);
+  }
+  if (const std::optional<Value> picked = loadWindow(node, access)) {
+    return named(node, {code_.define("auto", "v", *picked).text + "[lane]", Value::kPerLane});
   }
   const Value offset = indexer_.print(access.offset);
   const Value valid = indexer_.printValidity(access.clauses, offset.depth);

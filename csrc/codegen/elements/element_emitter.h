@@ -71,6 +71,7 @@ class ElementEmitter {
   Value host(const Node& node);
   Value load(NodeId id);
   std::optional<Value> loadSharedRun(const Node& node, const LaneAccess& access);
+  std::optional<Value> loadWindow(const Node& node, const LaneAccess& access);
   Value checked(const Node& node);
   Value searched(const Node& node);
   Value cast(const Node& node);

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
+#include <map>
 #include <numeric>
+#include <ranges>
 
 #include "errors.h"
 
@@ -181,6 +183,52 @@ std::optional<SharedRun> Indexer::sharedRun(const TensorView& tensor, const Lane
     }
   }
   return std::nullopt;
+}
+
+std::optional<LaneWindow> Indexer::window(const TensorView& tensor, const LaneAccess& access) {
+  constexpr int64_t kMostBlocks = 4;
+  const int64_t block = std::min(kVectorBytes / sizeOf(tensor.dtype()), lanes_);
+  if (access.kind != LaneAccess::Kind::Scattered || !fillsWholeBlocks(tensor)) {
+    return std::nullopt;
+  }
+  const Sym first = access.offset.substitute(lane_, 0);
+  LaneWindow window{first - first.constantTerm(), block * sizeOf(tensor.dtype())};
+  std::map<int64_t, int64_t> places;  // By live lane.
+  for (int64_t lane = 0; lane < lanes_; ++lane) {
+    bool is_live = true;
+    for (const Sym& clause : access.clauses) {
+      const Sym own = clause.substitute(lane_, lane);
+      is_live &= !provablyNonNegative(-own - 1);
+    }
+    const std::optional<int64_t> place = (access.offset.substitute(lane_, lane) - window.offset).constant();
+    const auto may_fail = [&](const Sym& clause) {
+      return variesByLane(clause) && !provablyNonNegative(clause.substitute(lane_, lane));
+    };
+    if (is_live && (!place || std::ranges::any_of(access.clauses, may_fail))) {
+      return std::nullopt;
+    }
+    if (is_live) {
+      places[lane] = *place;
+    }
+  }
+  if (places.empty() || variesByLane(window.offset)) {
+    return std::nullopt;
+  }
+  const auto [least, greatest] = std::ranges::minmax(std::views::values(places));
+  const int64_t start = least - (least % block + block) % block;
+  const int64_t blocks = (greatest - start) / block + 1;
+  if (blocks > std::min(kMostBlocks, std::ssize(places) / 2) ||
+      alignmentOf(tensor, window.offset, block) < window.alignment) {
+    return std::nullopt;
+  }
+  window.offset += start;
+  window.length = blocks * block;
+  for (int64_t lane = 0; lane < lanes_; ++lane) {
+    window.places.push_back(places.contains(lane) ? places[lane] - start : -1);
+  }
+  std::ranges::copy_if(access.clauses, std::back_inserter(window.clauses),
+                       [&](const Sym& clause) { return !variesByLane(clause); });
+  return window;
 }
 
 Value Indexer::print(const Sym& value) {

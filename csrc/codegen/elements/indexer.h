@@ -29,6 +29,21 @@ struct SharedRun {
   int64_t alignment;
 };
 
+// A few aligned blocks of memory that hold every lane's element, as for a stride of 2 or swapped pairs.
+struct LaneWindow {
+  Sym offset;
+  int64_t alignment;
+  int64_t length;
+  std::vector<int64_t> places;  // By lane; -1 for one that reads nothing.
+  std::vector<Sym> clauses;     // They hold for all other lanes or none.
+};
+
+// Then an aligned block that holds one of its elements lies within it.
+inline bool fillsWholeBlocks(const TensorView& tensor) {
+  return tensor.layout.alignment == kVectorBytes &&
+         exactQuotient(tensor.span() * sizeOf(tensor.dtype()), kVectorBytes);
+}
+
 // Thrown while a kernel is written with 32-bit indices, by the first that might not fit.
 struct NeedsWideIndices {};
 
@@ -71,6 +86,7 @@ class Indexer {
   LaneAccess analyze(const TensorView& tensor, const Sym& offset, const Condition& condition);
   // For a scattered access whose lanes share the elements of a short aligned vector, as packed values do.
   std::optional<SharedRun> sharedRun(const TensorView& tensor, const LaneAccess& access);
+  std::optional<LaneWindow> window(const TensorView& tensor, const LaneAccess& access);
   // These take resolved values.
   Value print(const Sym& value);
   // The clauses, and the predicates of all scopes down to that of the result, which is at least `depth`.

@@ -1,7 +1,5 @@
 #include "codegen/rows/emission.h"
 
-#include <numeric>
-
 #include "errors.h"
 
 namespace nvf {
@@ -19,10 +17,8 @@ Emission::Emission(KernelContext& kernel, const ElementGraph& graph, const Tilin
   const Sym fast_blocks = blocksOf(tiling.fast(), graph);
   const Sym slow_blocks = blocksOf(tiling.slow(), graph);
   Sym block = indexer.variable("block", blocksOf(tiling, graph));
-  if (graph.windows) {
-    std::vector<int> groups(graph.windows->position);
-    std::iota(groups.begin(), groups.end(), 0);
-    indexer.place(groups, floorDiv(block, fast_blocks * slow_blocks));
+  if (!tiling.groups.empty()) {
+    indexer.place(tiling.groups, floorDiv(block, fast_blocks * slow_blocks));
     block = mod(block, fast_blocks * slow_blocks);
   }
   const Sym thread = indexer.variable("thread", tiling.threads());

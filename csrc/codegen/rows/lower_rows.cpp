@@ -30,10 +30,11 @@ Kernel lowerSpaces(const std::string& name, KernelContext context, const RowsPla
   return assemble(name, context, plan.tilings.front(), all.blocks, shared, std::move(all.body));
 }
 
-WorkspaceLayout workspaceOf(const ElementGraph& graph, const Tiling& tiling, bool wide) {
-  return tiling.splitsRows()
-             ? WorkspaceLayout(graph, Level::Row, tiling.rows.axes, blocksOf(tiling.columns, graph), wide)
-             : WorkspaceLayout(graph, Level::Column, tiling.columns.axes, blocksOf(tiling.rows, graph), wide);
+WorkspaceLayout workspaceOf(const RowsPlan& plan, bool wide) {
+  const ElementGraph& graph = plan.spaces.front();
+  const Tiling& tiling = plan.tilings.front();
+  return {graph, tiling.splitsRows() ? Level::Row : Level::Column, plan.finishing->rows.axes,
+          blocksOf(tiling.splitsRows() ? tiling.columns : tiling.rows, graph), wide};
 }
 
 }  // namespace
@@ -43,7 +44,7 @@ LoweredKernels lowerKind(const RowsPlan& plan, const std::string& name, KernelCo
   if (!plan.finishing) {
     return {{lowerSpaces(name, context, plan, nullptr)}};
   }
-  const WorkspaceLayout workspace = workspaceOf(plan.spaces.front(), plan.tilings.front(), context.wide);
+  const WorkspaceLayout workspace = workspaceOf(plan, context.wide);
   return {{lowerSpaces(name, context, plan, &workspace),
            lowerFinishing(name + "_finish", context, plan.spaces.front(), *plan.finishing, workspace)},
           workspace.bytes()};

@@ -19,6 +19,10 @@ class Outline {
     if (!ends_.peers_have_started) {
       reductions_.announceBlock();
     }
+    if (ends_.workspace != nullptr && ends_.workspace->level == Level::Column) {
+      // compileToCubin reads this line.
+      out_.code.line("// All its blocks should run at once, so 96 bytes may spill.");
+    }
     reductions_.declare(reductions_.select(Level::Column));
     const Sym rounds = graph_.windows ? roundsOfWindow() : roundsOf(tiling_.rows, graph_);
     staging_.beginRows();

@@ -38,9 +38,8 @@ std::vector<int> ReductionEmitter::select(Level level, std::optional<int> pass) 
   return chosen;
 }
 
-// Whether each lane feeds a result of its own.
 bool ReductionEmitter::hasLanes(int reduction) const {
-  return out_.tiling.rows_fastest || out_.graph.reductions[reduction].level == Level::Column;
+  return out_.tiling.givesEachLaneAResult(out_.graph.reductions[reduction].level);
 }
 
 std::string ReductionEmitter::reducer(int reduction) {
@@ -168,16 +167,23 @@ void ReductionEmitter::storeRowPartials(const WorkspaceLayout& workspace) {
 
 void ReductionEmitter::mergeColumns() {
   for (const int reduction : select(Level::Column)) {
-    takeLaneStates(reduction);
-    mergeAcross(reduction, out_.tiling.rows);
+    if (hasLanes(reduction)) {
+      takeLaneStates(reduction);
+      mergeAcross(reduction, out_.tiling.rows);
+    } else {
+      out_.code.line(concat("auto ", stateName(reduction), " = ", reducer(reduction), ".partial();"));
+      out_.code.line(concat("mergeAlongThreads<", out_.tiling.rows.threads, ", 1>(nullptr, ",
+                            stateName(reduction), ");"));
+    }
   }
 }
 
 void ReductionEmitter::storeColumnPartials(const WorkspaceLayout& workspace) {
   for (const int reduction : select(Level::Column)) {
-    out_.code.guardedLine(concat("storeStates(", slotInWorkspace(workspace, reduction, out_.row.block), ", ",
-                                 stateName(reduction), ");"),
-                          out_.allZero({out_.row.thread}));
+    out_.code.guardedLine(
+        concat(hasLanes(reduction) ? "storeStates(" : "storeState(",
+               slotInWorkspace(workspace, reduction, out_.row.block), ", ", stateName(reduction), ");"),
+        out_.allZero({out_.row.thread}));
   }
 }
 

@@ -130,7 +130,8 @@ std::string Staging::slotInStash(NodeId load, const Sym& round) {
     out_.code.line(concat("auto* const stash", load, " = ", stash, ";"), 0);
   }
   const Sym step = mod(round, 2) * tiling.columns.steps + out_.column.step;
-  const Sym thread = out_.row.thread * tiling.columns.threads + out_.column.thread;
+  const Sym thread = tiling.rows_fastest ? out_.column.thread * tiling.rows.threads + out_.row.thread
+                                         : out_.row.thread * tiling.columns.threads + out_.column.thread;
   return concat("stash", load, " + (", out_.print((step * tiling.threads() + thread) * tiling.lanes()), ")");
 }
 

@@ -97,3 +97,10 @@ template <typename T>
 NVF_DEVICE T sigmoid(T x) {
   return 1 / (1 + exp(-x));
 }
+// The division's own steps, without its branch. A quarter of the divisor has a reciprocal that is not
+// flushed, and fmin drops the NaN of an infinite one.
+NVF_DEVICE float sigmoid(float x) {
+  const float quarter = fma(0.25F, exp(-x), 0.25F);
+  const float guess = approximateReciprocal(quarter);
+  return 0.25F * fma(guess, fmin(fma(-quarter, guess, 1.0F), 1.0F), guess);
+}

@@ -50,6 +50,17 @@ struct Vector {
     }
   }
 
+  NVF_DEVICE Vector<T, 1> extract(int lane) const {
+    Vector<T, 1> element;
+    element.words[0] = words[lane * kSize / 4] >> (lane * kSize % 4 * 8);
+    if constexpr (kSize < 4) {
+      element.words[0] &= (1U << 8 * kSize) - 1;
+    } else if constexpr (kSize == 8) {
+      element.words[1] = words[2 * lane + 1];
+    }
+    return element;
+  }
+
   // Fills a lane that is still zero.
   NVF_DEVICE void insert(int lane, const Vector<T, 1>& element) {
     words[lane * kSize / 4] |= element.words[0] << (lane * kSize % 4 * 8);
@@ -58,6 +69,15 @@ struct Vector {
     }
   }
 };
+
+// The lanes at these places, in order. A negative place gives zero.
+template <int... kPlaces, typename T, int kLanes>
+NVF_DEVICE Vector<T, sizeof...(kPlaces)> pickLanes(const Vector<T, kLanes>& source) {
+  Vector<T, sizeof...(kPlaces)> picked;
+  int lane = 0;
+  ((kPlaces >= 0 ? picked.insert(lane, source.extract(kPlaces)) : void(), ++lane), ...);
+  return picked;
+}
 
 template <typename T, int kLanes>
 NVF_DEVICE Vector<T, kLanes> pack(const Widened<T>* values) {

@@ -1,7 +1,7 @@
 // Merges reduction states across threads, always in the same order, and leaves the result in each.
 #pragma once
 
-#include "core/primitives.cuh"
+#include "core/arithmetic.cuh"
 
 constexpr int kWarp = 32;
 
@@ -73,9 +73,23 @@ NVF_DEVICE State shuffleState(const State& state, int source) {
 template <int kFrom, int kTo, typename State>
 NVF_DEVICE void mergeInWarp(State& state) {
   const int lane = threadIndex() % kWarp;
+  if constexpr (requires { state.raise(state.largest); } && kFrom < kTo) {
+    // Agreeing on the maximum first takes one exponential, and not two for each bit.
+    auto largest = state.largest;
 #pragma unroll
-  for (int bit = kFrom; bit < kTo; bit *= 2) {
-    state.merge(shuffleState(state, lane ^ bit));
+    for (int bit = kFrom; bit < kTo; bit *= 2) {
+      largest = maximum(largest, shuffleState(largest, lane ^ bit));
+    }
+    state.raise(largest);
+#pragma unroll
+    for (int bit = kFrom; bit < kTo; bit *= 2) {
+      state.sum += shuffleState(state.sum, lane ^ bit);
+    }
+  } else {
+#pragma unroll
+    for (int bit = kFrom; bit < kTo; bit *= 2) {
+      state.merge(shuffleState(state, lane ^ bit));
+    }
   }
   if constexpr (!State::kCommutes && kFrom < kTo) {
     state = shuffleState(state, lane & ~(kTo - kFrom));

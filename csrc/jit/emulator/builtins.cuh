@@ -20,7 +20,7 @@ NVF_UNARY(log1p) NVF_UNARY(sqrt) NVF_UNARY(sin) NVF_UNARY(cos) NVF_UNARY(tan) NV
 NVF_UNARY(acos) NVF_UNARY(atan) NVF_UNARY(sinh) NVF_UNARY(cosh) NVF_UNARY(tanh) NVF_UNARY(asinh)
 NVF_UNARY(acosh) NVF_UNARY(atanh) NVF_UNARY(erf) NVF_UNARY(erfc) NVF_UNARY(lgamma) NVF_UNARY(fabs)
 NVF_UNARY(floor) NVF_UNARY(ceil) NVF_UNARY(trunc) NVF_UNARY(rint)
-NVF_BINARY(atan2) NVF_BINARY(pow) NVF_BINARY(hypot) NVF_BINARY(fmod) NVF_BINARY(copysign)
+NVF_BINARY(atan2) NVF_BINARY(pow) NVF_BINARY(hypot) NVF_BINARY(fmod) NVF_BINARY(fmin) NVF_BINARY(copysign)
 #undef NVF_UNARY
 #undef NVF_BINARY
 

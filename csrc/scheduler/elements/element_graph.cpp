@@ -69,7 +69,7 @@ std::vector<NodeId> ElementGraph::loadedIndicesOf(const Node& node) const {
 
 bool ElementGraph::isAddressKnownAhead(const Node& node) const {
   return std::ranges::all_of(loadedIndicesOf(node),
-                             [&](NodeId index) { return windows && (nodes[index].axes & ~groups()) == 0; });
+                             [&](NodeId index) { return windows && (nodes[index].axes & ~groups) == 0; });
 }
 
 std::vector<bool> ElementGraph::needed(const std::vector<NodeId>& wanted) const {

@@ -84,11 +84,9 @@ struct Store {
   std::optional<Reduce::Kind> combination() const;
 };
 
-// In the space of a WindowReduce the rows fall into groups, one for each window. A column's results are
-// then those of one group.
+// In the space of a WindowReduce each window is a group of rows.
 struct Windows {
   const Expr* reduction;
-  AxisSet groups;
   int position;  // The axis along a window.
   NodeId start;  // Both Checked.
   NodeId length;
@@ -100,6 +98,7 @@ struct ElementGraph {
   Shape extents;
   Coordinates coordinates;  // Index variables whose slots are their axes.
   AxisSet columns = 0;
+  AxisSet groups = 0;  // Among the rows' axes. Each group of rows has results of its own for every column.
   std::vector<Node> nodes;  // Operands first.
   std::vector<Reduction> reductions;
   std::vector<Store> stores;
@@ -116,7 +115,6 @@ struct ElementGraph {
   }
 
   AxisSet rows() const { return ~columns; }
-  AxisSet groups() const { return windows ? windows->groups : 0; }
   Sym count(AxisSet axes) const;
   // In row-major order over some axes.
   Sym positionAlong(AxisSet axes) const;

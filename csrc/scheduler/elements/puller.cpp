@@ -83,8 +83,9 @@ Puller::Puller(const Region& region, const Shape& extents, AxisSet columns, Leav
 Puller::Puller(const Region& region, const Expr& window_reduction)
     : Puller(region, windowExtents(window_reduction), 0) {
   const auto& [kind, axis, longest] = *window_reduction.as<WindowReduce>();
-  const AxisSet groups = axisBit(axis + 1) - 1;
-  graph_.columns = (axisBit(static_cast<int>(graph_.extents.size())) - 1) & ~groups & ~axisBit(axis + 1);
+  graph_.groups = axisBit(axis + 1) - 1;
+  graph_.columns =
+      (axisBit(static_cast<int>(graph_.extents.size())) - 1) & ~graph_.groups & ~axisBit(axis + 1);
   const auto checked = [&](size_t input, const Sym& bound) {
     const NodeId value =
         pullOperand(window_reduction.inputs()[input], {.point = {graph_.coordinates[axis]}}, DataType::Int64);
@@ -94,7 +95,7 @@ Puller::Puller(const Region& region, const Expr& window_reduction)
   const Sym& total = window_reduction.tensorInput()->shape()[axis];
   const NodeId start = checked(1, total);
   const NodeId length = checked(2, min(longest, total - ElementGraph::loadedIndex(start, total + 1)));
-  graph_.windows = {&window_reduction, groups, axis + 1, start, length};
+  graph_.windows = {&window_reduction, axis + 1, start, length};
 }
 
 void Puller::addStore(TensorView* output, Level level, const Coordinates& point,
@@ -253,7 +254,7 @@ NodeId Puller::pullOverlay(const Expr& expr, const Request& request) {
 NodeId Puller::pullReduced(const Expr& expr, const Request& request) {
   const auto& [kind, axes] = *expr.as<Reduce>();
   TensorView* input = expr.tensorInput();
-  const AxisSet across = request.for_column ? graph_.rows() : graph_.columns;
+  const AxisSet across = request.for_column ? graph_.rows() & ~graph_.groups : graph_.columns;
   if (request.for_column && graph_.windows) {
     throw Refusal{"reduces the results of a ragged reduction"};
   }
@@ -449,7 +450,7 @@ NodeId Puller::intern(Node node) {
   }
   if (node.kind == Kind::Reduced) {
     node.axes = graph_.reductions[node.reduction].level == Level::Row ? graph_.rows()
-                                                                      : graph_.columns | graph_.groups();
+                                                                      : graph_.columns | graph_.groups;
     ++node.pass;
   }
   const auto id = static_cast<NodeId>(graph_.nodes.size());

@@ -46,6 +46,7 @@ class Puller {
   const ElementGraph& graph() const { return graph_; }
   // A reduction may then take only the start of each row, as of a product that was padded.
   void allowShortRows() { allows_short_rows_ = true; }
+  void groupRows(AxisSet groups) { graph_.groups = groups; }
   NodeId pull(const Request& request);
   // `point`, an element of storedElements(output), must be one-to-one with the space at that level, or
   // with the first `length` elements of each row.

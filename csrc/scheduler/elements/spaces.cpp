@@ -87,7 +87,7 @@ class Placements {
       used |= space_.axesOf(coordinate);
     }
     for (const auto& [level, axes] :
-         {std::pair(Level::Row, space_.rows()), std::pair(Level::Column, space_.columns)}) {
+         {std::pair(Level::Row, space_.rows()), std::pair(Level::Column, space_.columns | space_.groups)}) {
       if ((used & ~axes) == 0 && expr.output()->numel() == space_.count(axes)) {
         for (const TensorView* output : expr.outputs()) {
           known_.emplace(output, Placement{level, kept});
@@ -169,9 +169,11 @@ void checkRank(const TensorView& reference) {
             " dimensions; the most is ", ElementGraph::kMostAxes);
 }
 
-Puller pullOutputs(const Region& region, TensorView* reference, AxisSet columns, Puller::Leaves leaves) {
+Puller pullOutputs(const Region& region, TensorView* reference, AxisSet columns, Puller::Leaves leaves,
+                   AxisSet groups = 0) {
   checkRank(*reference);
   Puller puller(region, reference->shape(), columns, std::move(leaves));
+  puller.groupRows(groups);
   const Placements placements(region, puller.graph(), reference);
   for (TensorView* output : region.outputs) {
     const TensorView& elements = *storedElements(output);
@@ -233,6 +235,24 @@ std::vector<ElementGraph> elementwiseSpaces(const Region& region, bool cut_at_se
 ElementGraph spaceOfRows(const Region& region, TensorView* reference, const std::vector<int>& column_axes,
                          Puller::Leaves leaves) {
   return pullOutputs(region, reference, axisBits(column_axes), std::move(leaves)).finish();
+}
+
+ElementGraph spaceOfReduction(const Region& region, const Expr& reduction) {
+  TensorView* reference = reduction.tensorInput();
+  checkRank(*reference);
+  const AxisSet columns = axisBits(reduction.as<Reduce>()->axes);
+  const auto goes_across = [&](const Expr* other) {
+    return other->is<Reduce>() && other->tensorInput()->shape() == reference->shape() &&
+           (axisBits(other->as<Reduce>()->axes) & columns) == 0;
+  };
+  AxisSet groups = 0;
+  if (const auto across = std::ranges::find_if(region.exprs, goes_across); across != region.exprs.end()) {
+    for (int axis = 0; axis < reference->rank(); ++axis) {
+      groups |= reference->shape()[axis] != 1 ? axisBit(axis) : 0;
+    }
+    groups &= ~columns & ~axisBits((*across)->as<Reduce>()->axes);
+  }
+  return pullOutputs(region, reference, columns, nullptr, groups).finish();
 }
 
 Puller::Leaves ownResultsOf(const Expr& expr) {

@@ -23,6 +23,10 @@ std::vector<ElementGraph> elementwiseSpaces(const Region& region, bool cut_at_se
 ElementGraph spaceOfRows(const Region& region, TensorView* reference, const std::vector<int>& column_axes,
                          Puller::Leaves leaves = nullptr);
 
+// The same for a Reduce's input and axes. If another reduces only some of the remaining axes, the rest are
+// groups.
+ElementGraph spaceOfReduction(const Region& region, const Expr& reduction);
+
 // Leaves for the results of `expr`, which a skeleton provides only at each point's own element.
 Puller::Leaves ownResultsOf(const Expr& expr);
 

@@ -6,13 +6,14 @@
 #include <map>
 
 #include "scheduler/elements/puller.h"
+#include "scheduler/rows/shared_memory.h"
 
 namespace nvf {
 namespace {
 
 constexpr double kMemoryLatencyMicroseconds = 0.7;
-constexpr double kCachedShare = 0.15;              // What reading a byte again from a cache costs.
-constexpr double kShareThatSaturatesMemory = 0.5;  // Of the multiprocessors.
+constexpr double kCachedShare = 0.15;               // What reading a byte again from a cache costs.
+constexpr double kShareThatSaturatesMemory = 0.65;  // Of the multiprocessors.
 
 // A strided access moves whole sectors, though caches win some of that back.
 double wasteOf(const Access& access, const Tiling& tiling) {
@@ -42,11 +43,34 @@ double bytesMoved(const Problem& problem, const Tiling& tiling, const std::vecto
       bytes += moved;
     }
   }
+  // A later pass finds its rows in L2 only if those of all running blocks fit.
+  double distinct = 0;
+  for (const auto& [tensor, read] : reads) {
+    distinct += std::min(read.total, bytesOf(*tensor, problem.oracle));
+  }
+  const DeviceProperties& device = problem.device;
+  const auto running =
+      static_cast<double>(device.multiprocessors * device.threads_per_multiprocessor / 2 / tiling.threads());
+  const auto blocks = static_cast<double>(problem.oracle.estimate(blocksOf(tiling, problem.graph)));
+  const bool is_evicted =
+      !tiling.isResident() && problem.graph.passes() > 1 &&
+      distinct * std::min(running / blocks, 1.0) > static_cast<double>(device.cache_bytes);
   for (const auto& [tensor, read] : reads) {
     const double fresh = std::min(read.total, std::max(bytesOf(*tensor, problem.oracle), read.largest));
-    bytes += fresh + (read.total - fresh) * kCachedShare;
+    bytes += fresh + (read.total - fresh) * (is_evicted ? 1 : kCachedShare);
   }
   return bytes;
+}
+
+// The columns' partial results are written and read.
+double workspaceBytes(const Problem& problem, const Tiling& tiling) {
+  const ElementGraph& graph = problem.graph;
+  const int64_t sums =
+      graph.windows ? 0 : std::ranges::count(graph.reductions, Level::Column, &Reduction::level);
+  return sums == 0 ? 0
+                   : static_cast<double>(problem.oracle.estimate(*tiling.rows.blocks *
+                                                                 graph.count(graph.columns | graph.groups)) *
+                                         sums * 2 * kWordBytes);
 }
 
 // Atomics on one cache line take turns, and lines share the slices of L2.
@@ -96,7 +120,7 @@ double estimateMicroseconds(const Problem& problem, const Tiling& tiling) {
   const double blocks = estimate(blocksOf(tiling, graph));
   const double busy = std::min(blocks / static_cast<double>(problem.device.multiprocessors), 1.0);
   const double bandwidth = problem.device.bytes_per_microsecond;
-  const double memory = bytesMoved(problem, tiling, passes_using) /
+  const double memory = (bytesMoved(problem, tiling, passes_using) + workspaceBytes(problem, tiling)) /
                         (bandwidth * std::min(busy / kShareThatSaturatesMemory, 1.0));
   const double compute = instructions * estimate(graph.points()) / (kInstructionsPerByte * bandwidth * busy);
   const double round_trips = estimate(roundsOf(tiling.rows, graph) * roundsOf(tiling.columns, graph)) *

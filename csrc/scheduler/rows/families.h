@@ -10,7 +10,7 @@ namespace nvf {
 
 // Each is a pure function of sizes and device properties. It gives nothing for a problem that the next family
 // should have, and throws a Refusal for one that none can take.
-Tiling tilePointWise(const Problem& problem);
+Tiling tilePointWise(const Problem& problem, int64_t threads);
 std::optional<Tiling> tileBlockTables(const Problem& problem);
 std::optional<Tiling> tileTranspose(const Problem& problem);
 std::optional<Tiling> tileReduction(const Problem& problem);
@@ -18,6 +18,9 @@ std::optional<Tiling> tileInnerPersistent(const Problem& problem);
 std::optional<Tiling> tileOuterPersistent(const Problem& problem);
 std::optional<Tiling> tileInnerOuter(const Problem& problem);
 std::optional<Tiling> tileRagged(const Problem& problem);
+
+// For all spaces of a kernel, given its largest.
+int64_t pointWiseThreads(const Problem& problem);
 
 // Without launches.
 double estimateMicroseconds(const Problem& problem, const Tiling& tiling);
@@ -41,6 +44,14 @@ std::optional<Tiling> squareTiles(const Problem& problem, std::vector<int> rows,
 // The fewest threads, a power of two or whole warps, that cover `vectors` in at most `steps` steps.
 // Sets the steps to as few as then suffice.
 void coverRow(Spread& columns, int64_t vectors, int64_t steps, int64_t most_threads);
+
+// For rows that are fastest in memory. A block's rows fill at least two 32-byte sectors, and its other
+// threads go down the `depth` columns, in about `steps` steps if they are enough.
+int64_t threadsAcrossRows(const Problem& problem, const Tiling& tiling);
+void coverSpreadRows(Tiling& tiling, const Problem& problem, int64_t depth, int64_t steps, int64_t threads);
+
+// Whether its loads are whole vectors at addresses that are known early, as copies to shared memory need.
+bool copiesInBackground(const Problem& problem, const Tiling& tiling);
 
 // Puts as many rows in a block as bring it to about `threads` threads, in whole warps.
 void fillBlock(Tiling& tiling, const Problem& problem, int64_t threads);

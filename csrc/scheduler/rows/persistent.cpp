@@ -73,6 +73,10 @@ Tiling residentRows(const Problem& problem) {
     // Narrow stores need neighbouring threads to fill sectors.
     coverRow(columns, vectors,
              columns.lanes <= 2 && vectors <= kWarpSize ? std::min<int64_t>(steps, 4) : steps, most_threads);
+    // Two such blocks would leave a quarter of the registers idle.
+    if (3 * columns.threads > 2 * most_threads && 4 * columns.threads <= 3 * most_threads) {
+      coverRow(columns, vectors, steps + 1, most_threads);
+    }
     columns.blocks = 1;
     tiling.kept = worthKeeping(problem.graph);
     fillBlock(tiling, problem, columns.steps * vector_bytes < kVectorBytes ? 256 : 128);
@@ -88,7 +92,9 @@ Tiling residentRows(const Problem& problem) {
     const bool large = share * vector_bytes * 2 > device.shared_bytes_per_block;
     tiling.residence = Residence::SharedMemory;
     tiling.staged = problem.vectorLoads(tiling);
-    columns.threads = large ? most_threads : problem.threads(256);
+    // A cluster's merges cost each thread as much as several steps.
+    columns.threads =
+        large ? most_threads : problem.threads(tiling.clustered && share <= 10 * 256 ? 128 : 256);
     columns.steps = ceilDiv(share, columns.threads);
     limitRegisters(tiling, problem, 64);
   } else {
@@ -113,19 +119,24 @@ std::optional<Tiling> tileOuterPersistent(const Problem& problem) {
     return residentRows(problem);  // A row is many contiguous runs.
   }
   Tiling tiling = reductionAxes(problem);
-  const int64_t threads = problem.threads(256);
   const int64_t vector_bytes = problem.streamedBytes(tiling) * tiling.lanes();
-  const int64_t most_steps = problem.steps(std::clamp<int64_t>(128 / vector_bytes, 1, 16));
-  // A block's rows fill at least two 32-byte sectors; the other threads go down the columns.
-  const int64_t most_depth = threads / problem.spread(std::min<int64_t>(32 / tiling.lanes(), 16));
-  const int64_t depth = problem.expectedVectors(tiling.columns, most_depth * most_steps + 1);
-  tiling.columns.threads = std::min(roundUpToPowerOfTwo(ceilDiv(depth, ceilDiv(most_steps, 2))), most_depth);
-  tiling.columns.steps = std::min(ceilDiv(depth, tiling.columns.threads), most_steps);
-  tiling.columns.blocks = 1;
-  tiling.rows.threads = threads / tiling.columns.threads;
-  tiling.residence = depth <= most_depth * most_steps && !problem.drifts(tiling.columns)
-                         ? Residence::Registers
-                         : Residence::Reread;
+  const int64_t steps = problem.steps(std::clamp<int64_t>(128 / vector_bytes, 1, 16));
+  const int64_t room = problem.device.shared_bytes_per_block * 7 / 16;  // For two blocks and their merges.
+  const int64_t side_by_side = threadsAcrossRows(problem, tiling);
+  const int64_t in_registers = problem.threads(256) / side_by_side * steps;
+  const int64_t in_shared = copiesInBackground(problem, tiling) ? room / (vector_bytes * side_by_side) : 0;
+  const int64_t depth = problem.expectedVectors(tiling.columns, std::max(in_registers, in_shared) + 1);
+  if (problem.drifts(tiling.columns) || depth > std::max(in_registers, in_shared)) {
+    coverSpreadRows(tiling, problem, depth, steps, problem.threads(256));
+    tiling.columns.steps = std::min(tiling.columns.steps, steps);
+  } else if (depth <= in_registers) {
+    coverSpreadRows(tiling, problem, depth, steps, problem.threads(256));
+    tiling.residence = Residence::Registers;
+  } else {
+    coverSpreadRows(tiling, problem, depth, 1, problem.threads(256));
+    tiling.residence = Residence::SharedMemory;
+    tiling.staged = problem.vectorLoads(tiling);
+  }
   return tiling;
 }
 

@@ -1,5 +1,6 @@
 // Elementwise work, with any slice, pad, cat, reshape, gather, scatter or random value in it.
 #include <algorithm>
+#include <numeric>
 
 #include "scheduler/rows/families.h"
 
@@ -44,10 +45,28 @@ int64_t parameterBytes(const Problem& problem) {
   return bytes;
 }
 
+// In one run of the parameters, if those are many bytes.
+std::optional<int64_t> vectorsOfParameters(const Problem& problem) {
+  if (problem.axes.empty() || parameterBytes(problem) < 8) {
+    return std::nullopt;
+  }
+  const std::optional<int64_t> run = problem.graph.extents[problem.axes.back()].constant();
+  const int64_t lanes = problem.widestLanes(problem.axes.back());
+  return run && *run % lanes == 0 ? std::optional(*run / lanes) : std::nullopt;
+}
+
 }  // namespace
 
-Tiling tilePointWise(const Problem& problem) {
-  const int64_t threads = problem.threads(128);
+// A thread reads its parameters once for all its steps, if a block spans whole runs of them.
+int64_t pointWiseThreads(const Problem& problem) {
+  constexpr int64_t kMostThreads = 320;
+  const int64_t usual = problem.threads(128);
+  const std::optional<int64_t> vectors = vectorsOfParameters(problem);
+  const int64_t whole = vectors ? std::lcm(*vectors, kWarpSize) : usual;
+  return whole <= problem.threads(kMostThreads) ? std::max(usual / whole, int64_t{1}) * whole : usual;
+}
+
+Tiling tilePointWise(const Problem& problem, int64_t threads) {
   Tiling tiling{.columns = {.axes = problem.axes, .threads = threads}};
   if (problem.axes.empty()) {
     return tiling;
@@ -76,7 +95,8 @@ Tiling tilePointWise(const Problem& problem) {
   // Several loads in flight for each thread, once there are threads enough to fill the device.
   // More of them also share the parameters that a thread reads.
   if (problem.oracle.estimate(problem.graph.points()) >= 2 * resident_threads * tiling.lanes()) {
-    const int64_t bytes_in_flight = parameterBytes(problem) >= 8 ? 64 : 32;
+    const std::optional<int64_t> period = vectorsOfParameters(problem);
+    const int64_t bytes_in_flight = period && threads % *period == 0 ? 64 : 32;
     tiling.columns.steps =
         std::min<int64_t>(stepsInFlight(problem, tiling, bytes_in_flight), problem.steps(4));
   }
@@ -85,8 +105,8 @@ Tiling tilePointWise(const Problem& problem) {
     const int64_t most_steps = tiling.columns.steps + 1;
     const int64_t vectors = problem.expectedVectors(tiling.columns, threads * most_steps + 1);
     if (vectors <= threads * most_steps) {
-      tiling.columns.threads =
-          std::clamp(roundUpToPowerOfTwo(ceilDiv(vectors, most_steps)), kWarpSize, threads);
+      const int64_t enough = std::max(roundUpToPowerOfTwo(ceilDiv(vectors, most_steps)), kWarpSize);
+      tiling.columns.threads = threads % enough == 0 ? enough : threads;
       tiling.columns.steps = ceilDiv(vectors, tiling.columns.threads);
     }
     tiling.rows.threads = threads / tiling.columns.threads;

@@ -66,6 +66,9 @@ int64_t Problem::widestLanes(int axis) const {
       widest = std::max(widest, access.elementBytes());
     }
   }
+  // Lanes that all read the same elements share those loads.
+  const auto is_still = [&](const Access& access) { return !isMajor(access) || access.strides[axis] == 0; };
+  narrowest = std::ranges::all_of(accesses, is_still) ? 4 : narrowest;
   return Leaning::shifted(std::min({kMostLanes, kVectorBytes / narrowest, 2 * kVectorBytes / widest}),
                           leaning.lanes);
 }
@@ -85,6 +88,10 @@ void Problem::vectorize(Spread& spread, bool may_peel) const {
   auto leader = std::ranges::find_if(
       accesses, [&](const Access& access) { return contiguous(access) && !access.load; });
   leader = leader != accesses.end() ? leader : std::ranges::find_if(accesses, contiguous);
+  if (leader == accesses.end()) {
+    spread.lanes = std::gcd(graph.extents[spread.axes.back()].constant().value_or(1), spread.lanes);
+    return;
+  }
 
   const size_t run_axes = collapsibleAxes(leader->offset, spread.axes);
   const Sym run = graph.count(axesOf({.axes = {spread.axes.end() - run_axes, spread.axes.end()}}));

@@ -1,6 +1,7 @@
 // Reductions over windows whose starts and lengths are loaded. A block takes one window, and goes down it
 // as InnerOuter goes down its rows, so a norm of each row can come first. No choice depends on the lengths.
 #include <algorithm>
+#include <numeric>
 
 #include "scheduler/rows/families.h"
 
@@ -11,6 +12,8 @@ std::optional<Tiling> tileRagged(const Problem& problem) {
   const int64_t threads = std::min<int64_t>(128, problem.device.threads_per_block);
   Tiling tiling{.rows = {.axes = {problem.graph.windows->position}, .blocks = 1},
                 .columns = {.axes = problem.axesAmong(problem.graph.columns)}};
+  tiling.groups.resize(problem.graph.windows->position);
+  std::iota(tiling.groups.begin(), tiling.groups.end(), 0);
   problem.vectorize(tiling.columns, false);
   if (problem.graph.hasReductions(Level::Row)) {
     if (problem.vectorBound(tiling.columns, threads * kMostSteps + 1) > threads * kMostSteps) {

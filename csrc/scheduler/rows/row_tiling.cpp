@@ -6,8 +6,9 @@
 namespace nvf {
 
 Tiling reductionAxes(const Problem& problem, bool in_order) {
-  Tiling tiling{.rows = {.axes = problem.axesAmong(problem.graph.rows())},
+  Tiling tiling{.rows = {.axes = problem.axesAmong(problem.graph.rows() & ~problem.graph.groups)},
                 .columns = {.axes = problem.axesAmong(problem.graph.columns)},
+                .groups = problem.axesAmong(problem.graph.groups),
                 .rows_fastest = !problem.columnsAreFastest()};
   // A column's partial results stay with one thread, so its place cannot shift from row to row.
   const bool may_peel = !tiling.rows_fastest && !problem.graph.hasReductions(Level::Column) && !in_order;
@@ -29,6 +30,25 @@ void coverRow(Spread& columns, int64_t vectors, int64_t steps, int64_t most_thre
   columns.threads =
       std::min(fewest <= kWarpSize ? within_warp : ceilDiv(fewest, kWarpSize) * kWarpSize, most_threads);
   columns.steps = std::min(steps, ceilDiv(vectors, columns.threads));
+}
+
+int64_t threadsAcrossRows(const Problem& problem, const Tiling& tiling) {
+  return problem.spread(std::min<int64_t>(32 / tiling.lanes(), 16));
+}
+
+void coverSpreadRows(Tiling& tiling, const Problem& problem, int64_t depth, int64_t steps, int64_t threads) {
+  tiling.columns.threads =
+      std::min(roundUpToPowerOfTwo(ceilDiv(depth, steps)), threads / threadsAcrossRows(problem, tiling));
+  tiling.columns.steps = ceilDiv(depth, tiling.columns.threads);
+  tiling.columns.blocks = 1;
+  tiling.rows.threads = threads / tiling.columns.threads;
+}
+
+bool copiesInBackground(const Problem& problem, const Tiling& tiling) {
+  const ElementGraph& graph = problem.graph;
+  const auto known_early = [&](NodeId load) { return graph.isAddressKnownAhead(graph.nodes[load]); };
+  return tiling.lanes() > 1 && tiling.lanes() == problem.widestLanes(problem.axes.back()) &&
+         std::ranges::all_of(streamedLoads(graph, tiling), known_early);
 }
 
 void fillBlock(Tiling& tiling, const Problem& problem, int64_t threads) {

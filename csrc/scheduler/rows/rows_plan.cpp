@@ -10,7 +10,7 @@ namespace nvf {
 namespace {
 
 // The first family that takes the problem, by name.
-std::pair<const char*, Tiling> pickFamily(const Problem& problem, bool alone) {
+std::pair<const char*, Tiling> pickFamily(const Problem& problem, bool alone, int64_t pointwise_threads) {
   const ElementGraph& graph = problem.graph;
   const bool reduces = !graph.reductions.empty();
   for (const auto& [name, tile, offered] : {
@@ -26,16 +26,23 @@ std::pair<const char*, Tiling> pickFamily(const Problem& problem, bool alone) {
       return {name, *tiling};
     }
   }
-  return {"PointWise", tilePointWise(problem)};
+  return {"PointWise", tilePointWise(problem, pointwise_threads)};
 }
 
 RowsPlan planSpaces(std::vector<ElementGraph> spaces, const DeviceProperties& device, SizeOracle& oracle,
                     Leaning leaning, bool cut_at_seams = false) {
   checkSpaces(spaces, cut_at_seams);
   RowsPlan plan{{.spaces = std::move(spaces), .microseconds = kLaunchMicroseconds}};
+  std::vector<Problem> problems;
+  problems.reserve(plan.spaces.size());
   for (const ElementGraph& graph : plan.spaces) {
-    const Problem problem(graph, device, oracle, leaning);
-    const auto [family, tiling] = pickFamily(problem, plan.spaces.size() == 1);
+    problems.emplace_back(graph, device, oracle, leaning);
+  }
+  const int64_t threads = pointWiseThreads(*std::ranges::max_element(
+      problems, {}, [&](const Problem& problem) { return oracle.estimate(problem.graph.points()); }));
+  for (const Problem& problem : problems) {
+    const ElementGraph& graph = problem.graph;
+    const auto [family, tiling] = pickFamily(problem, plan.spaces.size() == 1, threads);
     plan.tilings.push_back(tiling);
     plan.scheduler = family;
     plan.microseconds += estimateMicroseconds(problem, tiling);
@@ -43,7 +50,9 @@ RowsPlan planSpaces(std::vector<ElementGraph> spaces, const DeviceProperties& de
     if (tiling.splitsRows()) {
       plan.finishing = finishingTiling(problem, tiling.rows.axes, *tiling.columns.blocks);
     } else if (graph.hasReductions(Level::Column) && !graph.windows) {
-      plan.finishing = finishingTiling(problem, tiling.columns.axes, *tiling.rows.blocks);
+      std::vector<int> kept = tiling.groups;
+      kept.insert(kept.end(), tiling.columns.axes.begin(), tiling.columns.axes.end());
+      plan.finishing = finishingTiling(problem, kept, *tiling.rows.blocks);
     }
   }
   plan.microseconds += plan.finishing ? kLaunchMicroseconds : 0;
@@ -92,6 +101,18 @@ std::vector<const Expr*> distinctReductions(const Region& region) {
   return found;
 }
 
+// Where a cat or a pad places the rows of a reduction among others, those of its result.
+std::optional<ElementGraph> spaceOfJoinedRows(const Region& region, const Expr& reduction,
+                                              const SizeOracle& oracle) {
+  const TensorView& input = *reduction.tensorInput();
+  TensorView* joined = std::ranges::max(
+      region.outputs, {}, [&](const TensorView* output) { return oracle.estimate(output->numel()); });
+  const bool fits = reduction.as<Reduce>()->axes == std::vector{input.rank() - 1} && joined->rank() > 0 &&
+                    joined->shape().back() == input.shape().back() && joined->numel() != input.numel() &&
+                    joined == storedElements(joined) && std::ranges::any_of(region.exprs, &Expr::is<Overlay>);
+  return fits ? std::optional(spaceOfRows(region, joined, {joined->rank() - 1})) : std::nullopt;
+}
+
 }  // namespace
 
 std::vector<RowsPlan> RowsPlan::candidates(const Region& region, const DeviceProperties& device,
@@ -103,16 +124,32 @@ std::vector<RowsPlan> RowsPlan::candidates(const Region& region, const DevicePro
   if (std::ranges::none_of(region.exprs, &Expr::is<Reduce>)) {
     return planElementwise(region, device, oracle, leaning);
   }
+  std::vector<RowsPlan> plans;
   std::optional<Refusal> refusal;
-  for (const Expr* reduction : distinctReductions(region)) {
+  const auto attempt = [&](const auto& make_space) {
     try {
-      return {planSpaces({spaceOfRows(region, reduction->tensorInput(), reduction->as<Reduce>()->axes)},
-                         device, oracle, leaning)};
+      if (std::optional<ElementGraph> space = make_space()) {
+        plans.push_back(planSpaces({std::move(*space)}, device, oracle, leaning));
+      }
     } catch (const Refusal& reason) {
       refusal = refusal.value_or(reason);
     }
+  };
+  const std::vector<const Expr*> reductions = distinctReductions(region);
+  for (const Expr* reduction : reductions) {
+    // Rows and columns can trade places. Other choices differ only in how a row is reshaped.
+    if (plans.empty() || plans[0].spaces[0].hasReductions(Level::Column)) {
+      attempt([&] { return spaceOfReduction(region, *reduction); });
+    }
   }
-  throw Refusal{*refusal};
+  if (plans.empty()) {
+    attempt([&] { return spaceOfJoinedRows(region, *reductions[0], oracle); });
+  }
+  if (plans.empty()) {
+    throw Refusal{*refusal};
+  }
+  std::ranges::stable_sort(plans, {}, &Plan::microseconds);
+  return plans;
 }
 
 std::ostream& operator<<(std::ostream& out, const RowsPlan& plan) {

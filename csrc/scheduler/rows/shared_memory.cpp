@@ -49,7 +49,7 @@ SharedMemory::SharedMemory(const ElementGraph& graph, const Tiling& tiling, bool
   }
 
   for (const Reduction& reduction : graph.reductions) {
-    if (reduction.level == Level::Column || tiling.rows_fastest) {
+    if (tiling.givesEachLaneAResult(reduction.level)) {
       mergeAcross(tiling, reduction.level == Level::Column ? tiling.rows : tiling.columns,
                   stateWords(graph, reduction, wide));
     }

@@ -29,7 +29,8 @@ Sym blocksOf(const Spread& spread, const ElementGraph& graph) {
 }
 
 Sym blocksOf(const Tiling& tiling, const ElementGraph& graph) {
-  return graph.count(graph.groups()) * blocksOf(tiling.rows, graph) * blocksOf(tiling.columns, graph);
+  return graph.count(axisBits(tiling.groups)) * blocksOf(tiling.rows, graph) *
+         blocksOf(tiling.columns, graph);
 }
 
 Sym roundsOf(const Spread& spread, const ElementGraph& graph) {
@@ -58,7 +59,8 @@ std::vector<NodeId> streamedLoads(const ElementGraph& graph, const Tiling& tilin
 std::ostream& operator<<(std::ostream& out, const Tiling& tiling) {
   static constexpr std::array kResidences{"", "; turned in tiles", "; held in registers",
                                           "; held in shared memory", "; copied ahead to shared memory"};
-  return out << "rows: " << tiling.rows << (tiling.rows_fastest ? ", fastest" : "")
+  return out << (tiling.groups.empty() ? "" : concat("groups: axes [", join(tiling.groups), "]; "))
+             << "rows: " << tiling.rows << (tiling.rows_fastest ? ", fastest" : "")
              << "; columns: " << tiling.columns << (tiling.clustered ? ", one cluster" : "")
              << kResidences.at(static_cast<size_t>(tiling.residence))
              << (tiling.table_elements > 0 ? "; combined in shared memory" : "")

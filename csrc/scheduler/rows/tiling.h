@@ -36,6 +36,7 @@ enum class Residence {
 struct Tiling {
   Spread rows;
   Spread columns;
+  std::vector<int> groups;  // The graph's. Each has blocks of its own.
   // Whether rows, not columns, are fastest in memory, and so among lanes, threads and blocks.
   bool rows_fastest = false;
   // A row's blocks form a cluster. Otherwise they leave partial results to a second kernel.
@@ -59,6 +60,7 @@ struct Tiling {
   const Spread& fast() const { return rows_fastest ? rows : columns; }
   const Spread& slow() const { return rows_fastest ? columns : rows; }
   int64_t blocksPerCluster() const { return clustered ? columns.blocks->constantTerm() : 1; }
+  bool givesEachLaneAResult(Level level) const { return rows_fastest != (level == Level::Column); }
   bool isResident() const { return residence >= Residence::Registers; }
   bool isStashed() const { return residence >= Residence::SharedMemory; }
   bool turns(NodeId load) const {

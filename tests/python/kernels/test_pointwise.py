@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from support import DEVICE, FLOATS, INTEGERS, check, compiled, quarters, randint, randn
+from support import DEVICE, FLOATS, INTEGERS, check, compiled, needs_gpu, quarters, randint, randn
 
 ONE = ["PointWise"]
 INF, NAN = float("inf"), float("nan")
@@ -177,3 +177,20 @@ def test_python_numbers_that_change_between_calls():
     x = quarters(12)
     for count, scale in [(3, 0.5), (7, 0.25), (-2, 4.0)]:
         assert torch.equal(program(x, count, scale), x * scale + count)
+
+
+@needs_gpu
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_division_by_a_number_has_eagers_bits(dtype):
+    x = randn(4096, dtype=dtype) * 100
+    check(lambda x: [x / number for number in (3, 7, 50, 0.7, -1e-3, 0)], x, rtol=0, atol=0)
+
+
+def test_a_float32_sigmoid_keeps_its_tail():
+    x = torch.cat([torch.linspace(-110, 110, 4001), torch.tensor([-torch.inf, torch.inf, torch.nan])]).to(
+        DEVICE
+    )
+    expected = 1 / (1 + (-x).exp().double())
+    torch.testing.assert_close(
+        compiled(torch.sigmoid)(x), expected.float(), rtol=4e-7, atol=3e-45, equal_nan=True
+    )

@@ -92,3 +92,46 @@ def test_reductions_along_different_dimensions_are_separate_kernels():
 
 def test_pairwise_distance_is_one_reduction():
     check(torch.pairwise_distance, randn(6, 70), randn(6, 70), kernels_are=["Reduction"])
+
+
+def test_a_weights_gradient_is_summed_for_each_sample_beside_a_scales():
+    def program(x, weight, scale):
+        return F.rms_norm(x, (256,), weight) * (1 + scale)
+
+    args = [x.requires_grad_() for x in (randn(8, 512, 256), randn(256), randn(8, 1, 256))]
+    check(program, *args, kernels_are=["InnerPersistent", "InnerOuter", "Reduction"], atol=2e-3, rtol=1e-4)
+
+
+def test_a_total_takes_the_rows_of_a_norm_first():
+    def program(x):
+        y = x * x.square().mean(-1, keepdim=True).rsqrt()
+        return y, y.abs().amax(), y.flatten().amin()
+
+    report = check(program, randn(4096, 256), atol=1e-5, rtol=1e-5)
+    assert kernels(report)[0] == "InnerPersistent"
+    assert sum(segment.bytes for segment in report.segments[1:]) < 2**17
+
+
+def test_sums_that_go_back_to_the_elements_are_not_staged():
+    def program(x):
+        y = x * x.mean((2, 3), keepdim=True).sigmoid()
+        return y - y.mean((0, 2, 3), keepdim=True)
+
+    report = check(program, randn(16, 64, 32, 32), atol=1e-5, rtol=1e-5)
+    assert kernels(report) == ["Reduction", "OuterPersistent"]
+
+
+def test_logsumexp_shares_the_one_pass_of_a_softmax():
+    x = randn(6, 300)
+    x[0], x[1, 5], x[2, 7], x[3, :299] = -torch.inf, torch.inf, torch.nan, -torch.inf
+    report = check(lambda x: (x.logsumexp(1), x.log_softmax(1)[:, 0] * 2), x)
+    assert kernels(report)[0] == "Reduction"
+    assert sum((each.source or "").count("SoftmaxSums<float> reducer") for each in report.segments) == 1
+
+
+def test_a_mean_of_one_hot_rows_has_lanes_that_share_their_index():
+    def program(indices):
+        return (indices[..., None] == torch.arange(12, device=indices.device)).float().mean(0)
+
+    report = check(program, randint(12, 500, 3), kernels_are=["Reduction"])
+    assert "lane < 4" in report.segments[0].source

@@ -86,3 +86,35 @@ def test_cat_and_pad_are_one_kernel():
         randn(3, 1000, dtype=torch.bfloat16),
         kernels_are=ONE,
     )
+
+
+def swapped_pairs(x):
+    even, odd = x.unflatten(-1, (-1, 2)).unbind(-1)
+    return torch.stack((odd, even), -1).flatten(-2)
+
+
+def written_in_turns(x):
+    result = torch.empty_like(x)
+    result[:, 0::2], result[:, 1::2] = x[:, 1::2], x[:, 0::2] + x[:, 1::2]
+    return result
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.bfloat16, torch.float32])
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda x: x[:, ::2] * x[:, 1::2],
+        lambda x: x[:, 1::2].flip(1) + 1,
+        lambda x: F.pad(x[:, 1::2], (16, 16)),
+        swapped_pairs,
+        written_in_turns,
+    ],
+)
+def test_interleaved_elements_are_picked_from_whole_vectors(program, dtype):
+    x = randint(5, 7, 96).to(dtype)
+    report = check(program, x, kernels_are=["PointWise"])
+    assert "pickLanes" in report.segments[0].source
+    # Whole vectors would reach past these tensors' ends.
+    for uneven in (x.flatten()[1:-95].view(6, 96), x[:, :94].contiguous()):
+        torch._dynamo.reset()
+        check(program, uneven, kernels_are=["PointWise"])

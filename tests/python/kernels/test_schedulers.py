@@ -70,6 +70,52 @@ def test_a_norms_backward_reads_once(width):
     )
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(("batch", "length", "width"), [(3, 37, 96), (5, 9, 101), (2, 70, 264)])
+def test_sums_for_each_sample_join_a_norms_backward(batch, length, width, dynamic):
+    def program(x, scale, shift):
+        return F.layer_norm(x, x.shape[-1:]) * scale + shift
+
+    shapes = (batch, length * SCALE, width), (batch, 1, width), (batch, 1, width)
+    args = [randn(*shape).requires_grad_() for shape in shapes]
+    expected = ["InnerPersistent", "InnerOuter"]
+    check(program, *args, kernels_are=expected, options=OPTIONS, dynamic=dynamic, **SUMS)
+
+
+@pytest.mark.parametrize("shape", [(3, 12, 4, 8), (2, 19, 5, 7), (1, 21, 6, 10)])
+def test_the_backward_of_a_norm_across_channels_reads_once(shape):
+    def program(x, weight, bias):
+        centred = x - x.mean(1, keepdim=True)
+        return centred * (centred.square().mean(1, keepdim=True) + 1e-3).rsqrt() * weight + bias
+
+    x = randn(shape[0] * SCALE, shape[1] * (3 if ON_GPU else 1), *shape[2:])
+    args = [each.requires_grad_() for each in (x, randn(x.shape[1], 1, 1), randn(x.shape[1], 1, 1))]
+    text = scheduled(program, *args, kernels_are=["OuterPersistent", "InnerOuter"], **SUMS)
+    assert text.count("fastest") == 2
+
+
+def test_long_columns_wait_in_shared_memory():
+    with nvfuser_backend._running.program.logging_steps() as log:
+        check(lambda x: x.softmax(0), randn(601, 72), kernels_are=["OuterPersistent"])
+    assert "held in shared memory" in log[0].step.segments()[0].parameters
+
+
+def test_rows_that_a_pad_places_are_read_once():
+    x = randn(3, 6, 200)
+    check(lambda x: F.pad(x.softmax(-1), (0, 0, 1, 2), value=3), x, kernels_are=["InnerPersistent"])
+
+
+def test_a_small_output_does_not_keep_a_norm_from_its_statistics():
+    def program(x, scale):
+        gain = (scale + 1).exp().tanh()
+        variance, mean = torch.var_mean(x, -1, keepdim=True)
+        inverse = (variance + 1e-3).rsqrt()
+        return (x - mean) * inverse * gain, inverse, gain
+
+    report = check(program, randn(4, 64, 256), randn(4, 1, 256), **SUMS)
+    assert "InnerPersistent" in kernels(report)
+
+
 def test_batch_norm_relu_saves_no_mask():
     def program(x, w, b):
         return F.batch_norm(x, None, None, w, b, training=True).relu()

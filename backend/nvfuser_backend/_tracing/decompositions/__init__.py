@@ -19,7 +19,7 @@ from ..._interop.data_types import kernels_take
 from . import adaptive_pooling, convolutions, elementwise, losses, movement, norms, sampling  # noqa: F401
 from .pooling import POOLING
 from .refusals import eager_refuses
-from .registry import OURS, Decomposition, aten
+from .registry import NESTING, OURS, Decomposition, aten
 
 _FROM_PYTORCH = """
     celu elu elu_backward glu_backward hardshrink hardsigmoid hardsigmoid_backward
@@ -34,7 +34,7 @@ _FROM_PYTORCH = """
     _native_batch_norm_legit_no_training native_batch_norm_backward native_group_norm_backward
     native_layer_norm_backward
 
-    aminmax count_nonzero _log_softmax _log_softmax_backward_data logsumexp nansum norm
+    aminmax count_nonzero _log_softmax _log_softmax_backward_data nansum norm
     _softmax_backward_data std std_mean
 
     huber_loss_backward mse_loss mse_loss_backward smooth_l1_loss soft_margin_loss_backward
@@ -54,7 +54,10 @@ def _where_kernels_can(op: Any, decomposition: Decomposition) -> Decomposition:
                 not kernels_take(op, value.dtype) or value.layout != torch.strided
             ):
                 return NotImplemented
-        return NotImplemented if eager_refuses(op, args, kwargs) else decomposition(*args, **kwargs)
+        if eager_refuses(op, args, kwargs):
+            return NotImplemented
+        with NESTING.deeper():
+            return decomposition(*args, **kwargs)
 
     return guarded
 

@@ -34,6 +34,18 @@ def _safe_softmax(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tens
     return result.masked_fill(largest == -math.inf, 0).to(dtype or x.dtype)
 
 
+@corrects(aten.logsumexp.default)
+def _logsumexp(pytorchs: Decomposition, x: Tensor, dims: Sequence[int], keepdim: bool = False) -> Any:
+    """PyTorch's replaces an infinite maximum before it subtracts, so its sums are not a softmax's."""
+    if not x.is_floating_point() or x.ndim == 0 or not dims or guard_or_false(x.numel() == 0):
+        return pytorchs(x, dims, keepdim)
+    operand = wide(x)
+    largest = operand.amax(dims, keepdim=True)
+    result = (operand - largest).exp().sum(dims, keepdim=True).log() + largest
+    result = torch.where(largest.isinf(), largest, result).to(x.dtype)
+    return result if keepdim else result.squeeze(dims)
+
+
 def _mixes_types(x: Tensor, *parameters: Any) -> bool:
     """Then the CPU keeps its statistics in float32, and only batch norm runs on a GPU."""
     return any(isinstance(other, Tensor) and other.dtype != x.dtype for other in parameters)
