@@ -22,7 +22,7 @@ class StepWorkload:
         self.case, self.backend, self.wrapping_s = case, backend, 0.0
         self.first_result: Tensor | None = None
         torch.manual_seed(0)
-        self.run = case.build(self.wrap, DEVICE, small=False)
+        self.run = case.build(self.wrap, DEVICE)
 
     def wrap(self, program: Callable) -> Callable:
         begin = time.perf_counter()
