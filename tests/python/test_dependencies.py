@@ -16,7 +16,7 @@ LAYERS = ["csrc", *(f"csrc/{name}" for name in COMPILER), "torch_integration", "
 # The folders that may include each kind of outside header.
 OUTSIDE = {
     r"(ATen|c10)/cuda/|cuda": "torch_integration/cuda/",
-    r"pybind11/|Python\.h|torch/(?!library)": "torch_integration/python/",
+    r"pybind11/|Python\.h|torch/(?!library|version)": "torch_integration/python/",
     r"ATen/|c10/|torch/": "torch_integration/",
 }
 SOURCES = [path for top in ("csrc", "torch_integration") for path in (ROOT / top).rglob("*.*")]
