@@ -51,6 +51,7 @@ Tiling chooseInner(Tiling tiling, const Problem& problem) {
 }
 
 Tiling chooseOuter(Tiling tiling, const Problem& problem) {
+  constexpr int64_t kRegisters = 80;
   const int64_t threads = problem.threads(256);
   const int64_t steps = stepsInFlight(problem, tiling, 128);
   // Short columns belong to one thread each. Long ones get the threads that are left when a block's
@@ -59,9 +60,18 @@ Tiling chooseOuter(Tiling tiling, const Problem& problem) {
   const int64_t row_threads = roundUpToPowerOfTwo(
       problem.expectedVectors(tiling.rows, std::min(problem.spread(64) / tiling.lanes(), threads / 2)));
   tiling.columns.threads = std::min(roundUpToPowerOfTwo(ceilDiv(depth, 2 * steps)), threads / row_threads);
+  // To merge a column's threads costs as much as many elements, so they are few if rows fill the device.
+  const int64_t resident = problem.device.multiprocessors * threads *
+                           (problem.device.registers_per_multiprocessor / (kRegisters * threads));
+  const int64_t vectors =
+      problem.oracle.estimate(problem.graph.count(axesOf(tiling.rows))) / tiling.rows.lanes;
+  while (tiling.columns.threads > 1 && depth < 8 * steps * tiling.columns.threads &&
+         vectors * tiling.columns.threads / 2 >= resident * 9 / 10) {
+    tiling.columns.threads /= 2;
+  }
   tiling.columns.steps = std::min(steps, ceilDiv(depth, tiling.columns.threads));
   tiling.rows.threads = threads / tiling.columns.threads;
-  limitRegisters(tiling, problem, 80);
+  limitRegisters(tiling, problem, kRegisters);
   splitIfFew(tiling, problem);
   return tiling;
 }
