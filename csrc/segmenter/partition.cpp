@@ -134,7 +134,7 @@ void Partition::addGroup(const Expr& expr) {
 
 // A kernel that is no faster alone may be so with its neighbours, so merging decides.
 void Partition::offerKernel(int number) {
-  constexpr double kLeastMicroseconds = 2.4 * kLaunchMicroseconds;  // Less is mostly the launch.
+  constexpr double kLeastMicroseconds = 1.8 * kLaunchMicroseconds;  // Less is not worth compiling.
   constexpr double kMargin = 0.85;  // For the estimates' errors, and for compiling.
   Group& group = groups_[number];
   const Expr& expr = *group.evaluated;

@@ -174,6 +174,7 @@ SkinnyTiling tileSkinny(const SkinnyProblem& problem, bool prepares_left) {
 
 double estimateMicroseconds(const SkinnyProblem& problem, const SkinnyTiling& tiling, bool prepares_left) {
   constexpr double kRoundMicroseconds = 0.6;
+  constexpr double kFinishingRowMicroseconds = 0.07;
   constexpr double kSpeedOfL2 = 1.6;  // Against that of memory.
   const SkinnyLaunch& launch = tiling.launch;
   const DeviceProperties& device = problem.device;
@@ -208,8 +209,10 @@ double estimateMicroseconds(const SkinnyProblem& problem, const SkinnyTiling& ti
       std::ceil(static_cast<double>(problem.blocksOf(tiling) * launch.warps * kWarpSize) /
                 (0.5 * static_cast<double>(device.multiprocessors * device.threads_per_multiprocessor)));
   // With more rows, their fragments take the registers that loads of weights would wait in.
-  const double slowing = 1 + std::pow(std::max(rows - 8, 0.0) / 64, 2);
-  return slowing * std::max(bytes / device.bytes_per_microsecond, (rounds + 1) * waves * kRoundMicroseconds);
+  const double more_rows = std::max(rows - 8, 0.0);
+  const double slowing = 1 + std::pow(more_rows / 64, 2);
+  return slowing * std::max(bytes / device.bytes_per_microsecond, (rounds + 1) * waves * kRoundMicroseconds) +
+         more_rows * kFinishingRowMicroseconds;
 }
 
 }  // namespace nvf

@@ -15,18 +15,37 @@ constexpr int64_t kMostColumns = 256;
 constexpr int64_t kMostStages = 6;
 constexpr int64_t kStripRows = 16;
 constexpr int64_t kStrips = TiledTiling::kRows / kStripRows;
+constexpr int64_t kRowsOfThread = 4;  // In a panel of a strip.
 // What a multiplying and a finishing thread have together, once the copying warpgroup has kept 32 of its 96.
 constexpr int64_t kRegistersOfPair = 224;
 
-int64_t rowsAhead(const TileEpilogue& epilogue, int64_t registers) {
+// For how many of its rows a thread of the epilogue can hold the loads. One of them is the row at work.
+int64_t rowsInRegisters(const TileEpilogue& epilogue, int64_t registers) {
   constexpr int64_t kForArithmetic = 44;
   const auto reducers = std::ssize(epilogue.results.reductions) * 8;
   int64_t for_a_row = 0;
   for (const NodeId load : epilogue.loads()) {
     for_a_row += 2 * sizeOf(epilogue.results.nodes[load].dtype);
   }
-  const int64_t rows = (registers - kForArithmetic - reducers) / std::max<int64_t>(for_a_row, 1);
-  return std::min<int64_t>(roundDownToPowerOfTwo(rows - 1), 4);
+  return (registers - kForArithmetic - reducers) / std::max<int64_t>(for_a_row, 1);
+}
+
+int64_t rowsAhead(const TileEpilogue& epilogue, int64_t registers) {
+  return std::min<int64_t>(roundDownToPowerOfTwo(rowsInRegisters(epilogue, registers) - 1), kRowsOfThread);
+}
+
+// How often the epilogue waits for memory in a panel. L1 has little room, so spills wait as long as loads.
+int64_t waitsInPanel(const TiledTiling& tiling, const TileEpilogue& epilogue) {
+  const ElementGraph& results = epilogue.results;
+  const auto is_matrix = [&](NodeId load) {
+    return (results.nodes[load].axes & results.columns) != 0 &&
+           (results.nodes[load].axes & results.rows()) != 0;
+  };
+  if (std::ranges::none_of(epilogue.loads(), is_matrix)) {
+    return 0;
+  }
+  const bool spills = rowsInRegisters(epilogue, tiling.finishing_registers) < 1;
+  return (spills ? 2 : 1) * kRowsOfThread / tiling.rows_ahead;
 }
 
 double instructionsForEachElement(const ElementGraph& results) {
@@ -110,6 +129,7 @@ double estimateMicroseconds(const TiledTiling& tiling, const TileEpilogue& epilo
   constexpr double kStartMicroseconds = 1.5;
   constexpr double kStepMicroseconds = 0.075;
   constexpr double kColumnMicroseconds = 0.00243;
+  constexpr double kLoadMicroseconds = 0.85;
   constexpr double kLeavingSteps = 0.3;
   constexpr double kInstructionsPerMicrosecond = 2.2e5;  // Of one multiprocessor.
   constexpr double kSlowdownWithoutSharing = 1.005;
@@ -138,10 +158,14 @@ double estimateMicroseconds(const TiledTiling& tiling, const TileEpilogue& epilo
       (tiling.blocks == 1 ? kSlowdownWithoutSharing : 1);
   const double instructions = instructionsForEachElement(epilogue.results);
   const bool is_cramped = tiling.finishing_registers <= kFewRegisters && instructions > kMostWithFewRegisters;
+  const auto panels = static_cast<double>(ceilDiv(tiling.width, kPanelColumns));
   const double finishing = instructions * (is_cramped ? kSlowdownIfCramped : 1) * TiledTiling::kRows *
-                           static_cast<double>(ceilDiv(tiling.width, kPanelColumns) * kPanelColumns) /
-                           kInstructionsPerMicrosecond;
-  const double computing = waves * ((steps + kLeavingSteps) * step + finishing) + finishing;
+                           panels * kPanelColumns / kInstructionsPerMicrosecond;
+  // The first wait is part of the start.
+  const double waiting =
+      (waves * panels * static_cast<double>(waitsInPanel(tiling, epilogue)) - 1) * kLoadMicroseconds;
+  const double computing =
+      std::max(waves * ((steps + kLeavingSteps) * step + finishing), waiting) + finishing;
   const double moving = bytes / device.bytes_per_microsecond;
   return kStartMicroseconds + std::max(computing, moving) +
          0.1 * std::min(computing, moving) * moving / (computing + moving);

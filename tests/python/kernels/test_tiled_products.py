@@ -72,6 +72,16 @@ def test_wide_tiles_and_blocks_that_take_several(columns, flipped):
     assert f".width = {columns}," in report.segments[-1].source
 
 
+def test_a_shallow_product_leaves_registers_for_an_epilogue_that_loads_much():
+    def program(left, right, residual, mask, x):
+        grad = torch.where(mask > 0, left @ right + residual, 0)
+        return grad, grad.float().sum(0), (grad * x).float().sum(0)
+
+    args = ternary(128 * 66, 8), ternary(8, 512), *(ternary(128 * 66, 512) for _ in range(3))
+    report = check(program, *args, kernels_are=ONE, options=ALWAYS, **EXACT)
+    assert ".rows_ahead = 4," in report.segments[-1].source
+
+
 def test_the_padding_of_computed_operands_does_not_count():
     args = amid_nans(ternary(130, 72), False), amid_nans(ternary(64, 72), False)
     report = check(lambda x, w: ((x + 1) @ (1 - w).T, x.T @ x), *args, options=ALWAYS, **EXACT)

@@ -1,7 +1,7 @@
 """Which ops are broken into simpler ones before the graph is split into forward and backward.
 
-They are those whose parts have generated kernels, since the rest are faster whole; of a convolution, only the
-bias is split off. The decompositions are PyTorch's, except where those differ from eager or are slow.
+They are those whose parts have generated kernels, since the rest are faster whole; of most convolutions, only
+the bias is split off. The decompositions are PyTorch's, except where those differ from eager or are slow.
 """
 
 import functools
