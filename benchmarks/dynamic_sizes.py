@@ -3,7 +3,8 @@
     python dynamic_sizes.py
 
 First, the runtimes built and kernels compiled for 200 lengths from 2 to 2048 through one transformer
-block. Then the host time of a length that is new, but that a runtime already covers, on 12 blocks.
+block, and the late runtimes, which stall a call after the tenth. Then the host time of a length that is new,
+but that a runtime already covers, on 12 blocks.
 """
 
 import argparse
@@ -63,16 +64,18 @@ def compile_afresh(model: nn.Module) -> Callable[[Tensor], Tensor]:
 
 def count_builds(
     block: nn.Module, make_input: Callable[[int], Tensor], lengths: list[int]
-) -> tuple[int, int]:
-    """Runtimes, and different kernels: stats() would leave out those that a cache already had."""
-    compiled, before, sources = compile_afresh(block), runtimes_built(), set()
+) -> tuple[int, int, int]:
+    """Runtimes, those after the first ten lengths, and different kernels, even ones that a cache had."""
+    compiled, built, sources = compile_afresh(block), [runtimes_built()], set()
     for length in lengths:
         x = make_input(length)
         with logging_steps() as log:
             result, expected = compiled(x).float(), block(x).float()
         assert (result - expected).norm() < 0.02 * expected.norm(), f"wrong at length {length}"
         sources |= {segment.source for segment in report_of(log).segments if segment.source}
-    return runtimes_built() - before, sum(source.count("NVF_KERNEL") for source in sources)
+        built.append(runtimes_built())
+    kernels = sum(source.count("NVF_KERNEL") for source in sources)
+    return built[-1] - built[0], built[-1] - built[:11][-1], kernels
 
 
 def host_microseconds(compiled: Callable[[Tensor], Tensor], x: Tensor) -> float:
@@ -117,10 +120,10 @@ def main() -> None:
         return torch.randn(1, length, args.width, device=args.device, dtype=torch.bfloat16)
 
     lengths = sequence_lengths(args.lengths, args.longest)
-    print(f"{f'{len(lengths)} lengths from 2 to {args.longest}':34}{'runtimes':>9}{'kernels':>9}")
+    print(f"{f'{len(lengths)} lengths from 2 to {args.longest}':34}{'runtimes':>9}{'kernels':>9}{'late':>9}")
     for name, explicit in [("scaled_dot_product_attention", False), ("explicit softmax", True)]:
-        runtimes, kernels = count_builds(make_block(explicit), make_input, lengths)
-        print(f"{name:34}{runtimes:9}{kernels:9}", flush=True)
+        runtimes, late, kernels = count_builds(make_block(explicit), make_input, lengths)
+        print(f"{name:34}{runtimes:9}{kernels:9}{late:9}", flush=True)
 
     model = nn.Sequential(*(make_block() for _ in range(args.layers)))
     first, second, extra = time_new_sizes(model, make_input, lengths)

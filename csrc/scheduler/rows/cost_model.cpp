@@ -49,12 +49,11 @@ double bytesMoved(const Problem& problem, const Tiling& tiling, const std::vecto
     distinct += std::min(read.total, bytesOf(*tensor, problem.oracle));
   }
   const DeviceProperties& device = problem.device;
-  const auto running =
-      static_cast<double>(device.multiprocessors * device.threads_per_multiprocessor / 2 / tiling.threads());
+  const int64_t running = device.multiprocessors * device.threads_per_multiprocessor / 2 / tiling.threads();
   const auto blocks = static_cast<double>(problem.oracle.estimate(blocksOf(tiling, problem.graph)));
-  const bool is_evicted =
-      !tiling.isResident() && problem.graph.passes() > 1 &&
-      distinct * std::min(running / blocks, 1.0) > static_cast<double>(device.cache_bytes);
+  const bool is_evicted = !tiling.isResident() && problem.graph.passes() > 1 &&
+                          distinct * std::min(static_cast<double>(running) / blocks, 1.0) >
+                              static_cast<double>(device.cache_bytes);
   for (const auto& [tensor, read] : reads) {
     const double fresh = std::min(read.total, std::max(bytesOf(*tensor, problem.oracle), read.largest));
     bytes += fresh + (read.total - fresh) * (is_evicted ? 1 : kCachedShare);

@@ -42,7 +42,7 @@ def _is_product(x: Tensor, weight: Tensor, layout: torch.memory_format, settings
 
 def _mix_channels(x: Tensor, matrix: Tensor) -> Tensor:
     pixels = x.movedim(1, -1)
-    return aten.mm(pixels.flatten(0, -2), matrix).unflatten(0, pixels.shape[:-1]).movedim(-1, 1)
+    return pixels.flatten(0, -2).mm(matrix).view(*pixels.shape[:-1], matrix.shape[1]).movedim(-1, 1)
 
 
 @decomposes(aten.convolution.default)

@@ -35,7 +35,7 @@ def _safe_softmax(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tens
 
 
 @corrects(aten.logsumexp.default)
-def _logsumexp(pytorchs: Decomposition, x: Tensor, dims: Sequence[int], keepdim: bool = False) -> Any:
+def _logsumexp(pytorchs: Decomposition, x: Tensor, dims: list[int], keepdim: bool = False) -> Any:
     """PyTorch's replaces an infinite maximum before it subtracts, so its sums are not a softmax's."""
     if not x.is_floating_point() or x.ndim == 0 or not dims or guard_or_false(x.numel() == 0):
         return pytorchs(x, dims, keepdim)
