@@ -115,6 +115,10 @@ void Puller::addStore(TensorView* output, Level level, const Coordinates& point,
 }
 
 ElementGraph Puller::finish() && {
+  // Reductions along different axes may all have been found to belong to rows.
+  if (!graph_.windows && !graph_.hasReductions(Level::Column)) {
+    graph_.groups = 0;
+  }
   graph_.markQuickNodes();
   return std::move(graph_);
 }

@@ -135,3 +135,11 @@ def test_a_mean_of_one_hot_rows_has_lanes_that_share_their_index():
 
     report = check(program, randint(12, 500, 3), kernels_are=["Reduction"])
     assert "lane < 4" in report.segments[0].source
+
+
+def test_reductions_along_two_equal_axes_whose_rows_are_split():
+    def nearest_both_ways(a, b):
+        distances = (a[:, :, None] - b[:, None]).abs()
+        return distances.amin(1) + distances.amin(2)
+
+    check(nearest_both_ways, randn(2, 2048), randn(2, 2048), kernels_are=["Reduction"])

@@ -76,3 +76,13 @@ def test_others_stay_convolutions(x, weight, settings):
         options=ALWAYS,
     )
     assert aten_ops(report) == ["convolution"]
+
+
+@pytest.mark.skipif(DEVICE == "cuda", reason="cuDNN makes its own checks")
+def test_a_dilation_of_zero_is_refused_as_in_eager():
+    def program(x, weight):
+        return F.conv2d(x, weight, dilation=0)
+
+    for convolve in (program, compiled(program)):
+        with pytest.raises(RuntimeError, match="dilation"):
+            convolve(channels_last(2, 16, 5, 3), ternary(8, 16, 1, 1))

@@ -29,12 +29,13 @@ def _in_layout(x: Tensor, layout: torch.memory_format) -> Tensor:
 
 def _is_product(x: Tensor, weight: Tensor, layout: torch.memory_format, settings: Any) -> bool:
     """Float32 is left out: convolutions take it as TF32 by default, and products do not."""
-    stride, padding, _, transposed, _, groups = settings
+    stride, padding, dilation, transposed, _, groups = settings
     if layout == torch.contiguous_format or transposed or x.dtype not in (torch.bfloat16, torch.float16):
         return False
     conditions = [
         *(size == 1 for size in (*weight.shape[2:], *stride, groups)),
         *(size == 0 for size in padding),
+        *(size > 0 for size in dilation),  # Eager refuses the others.
         *(channels % 8 == 0 for channels in weight.shape[:2]),  # cuDNN pads the others, and is then faster.
     ]
     return weight.dtype == x.dtype and all(map(statically_known_true, conditions))
