@@ -19,8 +19,9 @@ def test_200_sequence_lengths_need_few_runtimes_and_kernels(explicit_softmax):
         sequence_lengths(40, 256) if explicit_softmax and DEVICE == "cpu" else sequence_lengths(200, 2048)
     )
 
-    runtimes, kernels = count_builds(block, lambda length: randn(1, length, width), lengths)
+    runtimes, late, kernels = count_builds(block, lambda length: randn(1, length, width), lengths)
     assert 1 <= runtimes <= 7
+    assert late <= 2
     assert 1 <= kernels <= 30
 
 
