@@ -57,7 +57,11 @@ def kernel_times(name: str) -> str:
 def against_peers(name: str, peers: dict[str, str]) -> str:
     """`peers` maps back ends to their headings."""
     rows = (
-        [case, f"{row['copy_us']:.1f}", *(f"{row[backend]['us']:.1f}" for backend in (*peers, "nvfuser"))]
+        [
+            case,
+            f"{row['copy_us']:.1f}",
+            *(f"{row[b]['us']:.1f}" if b in row else "" for b in (*peers, "nvfuser")),
+        ]
         for case, row in cases(name).items()
     )
     return table(["Case, µs", "Copy", *peers.values(), "nvfuser"], rows)
