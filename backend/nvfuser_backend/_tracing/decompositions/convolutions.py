@@ -36,7 +36,7 @@ def _is_product(x: Tensor, weight: Tensor, layout: torch.memory_format, settings
         *(size == 1 for size in (*weight.shape[2:], *stride, groups)),
         *(size == 0 for size in padding),
         *(size > 0 for size in dilation),  # Eager refuses the others.
-        *(channels % 8 == 0 for channels in weight.shape[:2]),  # cuDNN pads the others, and is then faster.
+        *(channels % 8 == 0 for channels in weight.shape[:2]),  # Tiled kernels need aligned rows.
     ]
     return weight.dtype == x.dtype and all(map(statically_known_true, conditions))
 
