@@ -171,12 +171,15 @@ std::vector<c10::IValue> Executor::run(std::vector<c10::IValue> inputs) {
       forgetPlans();
     }
   };
-  const bool tunes = runner != nullptr && runner->plan().runtime()->awaitsTuning() &&
-                     (options_.target != Target::Cuda || !isCapturingCudaGraph());
-  std::vector<c10::IValue> outputs = tunes ? runAndTune(runner->plan(), std::move(inputs), on_mismatch)
-                                     : runner != nullptr
-                                         ? runner->run(std::move(inputs), *session_, on_mismatch)
-                                         : runUnplanned(inputs);
+  std::vector<c10::IValue> outputs;
+  if (runner == nullptr) {
+    outputs = runUnplanned(inputs);
+  } else if (runner->plan().runtime()->awaitsTuning() &&
+             (options_.target != Target::Cuda || !isCapturingCudaGraph())) {
+    outputs = runAndTune(runner->plan(), std::move(inputs), on_mismatch);
+  } else {
+    outputs = runner->run(std::move(inputs), *session_, on_mismatch);
+  }
   for (const auto& [given, copy] : replaced) {
     given.copy_(copy);
   }

@@ -78,6 +78,14 @@ Step::Step(Segment segment) : kind(Kind::Evaluate), segment(std::move(segment)) 
   }
 }
 
+void Step::lower(const DeviceProperties& device, SizeOracle& oracle) {
+  if (segment.plan) {
+    blameCompiler([&] { lowered = nvf::lower(segment.region, *segment.plan, oracle); });
+    NVF_ASSERT(lowered.kernels[0].shared_bytes <= device.shared_bytes_per_block,
+               "it needs more shared memory than the device has");
+  }
+}
+
 std::vector<std::string> loadKernels(const std::vector<Step*>& steps, const ExecutorOptions& options,
                                      Session& session) {
   std::vector<KernelSource> sources;
@@ -133,7 +141,8 @@ Runtime::Runtime(const Fusion& fusion, const InputBinder& binder, const SizeBind
       failure_ = error.what();
     }
   }
-  awaits_tuning_ &= failure_.empty();
+  awaits_tuning_ = failure_.empty() &&
+                   std::ranges::any_of(steps_, [](const Step& step) { return !step.untuned_as.empty(); });
   guards_ = oracle.guards();
   chooseDirections(oracle);
   assignSlots();
@@ -167,14 +176,10 @@ void Runtime::generate(SizeOracle& oracle, Session& session) {
 
 void Runtime::addLoweredStep(Segment segment, SizeOracle& oracle, Session& session) {
   addStep(std::move(segment));
-  if (Step& step = steps_.back(); step.segment.plan) {
-    try {
-      blameCompiler([&] { step.lowered = lower(step.segment.region, *step.segment.plan, oracle); });
-      NVF_ASSERT(step.lowered.kernels[0].shared_bytes <= options_.scheduler.device.shared_bytes_per_block,
-                 "it needs more shared memory than the device has");
-    } catch (const InternalError& error) {
-      fail(step, error.what(), session);
-    }
+  try {
+    steps_.back().lower(options_.scheduler.device, oracle);
+  } catch (const InternalError& error) {
+    fail(steps_.back(), error.what(), session);
   }
 }
 
@@ -184,7 +189,6 @@ void Runtime::applyChoice(SizeOracle& oracle, Session& session) {
   const std::optional<std::string> choice = session.choices.find(key);
   if (!choice) {
     steps_.back().untuned_as = std::move(key);
-    awaits_tuning_ = true;
   } else if (!choice->empty()) {
     std::vector<Alternative> alternatives = alternativesTo(steps_.back().segment, options_.scheduler, oracle);
     if (const auto chosen = std::ranges::find(alternatives, *choice, &Alternative::name);

@@ -40,6 +40,9 @@ struct Step {
 
   explicit Step(Segment segment);
 
+  // Fills in `lowered`, if the segment has a plan. Throws an InternalError.
+  void lower(const DeviceProperties& device, SizeOracle& oracle);
+
   Kind kind;
   Segment segment;
   LoweredKernels lowered;

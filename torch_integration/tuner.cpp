@@ -6,7 +6,6 @@
 #include <chrono>
 #include <set>
 
-#include "codegen/lower.h"
 #include "errors.h"
 #include "segmenter/alternatives.h"
 
@@ -113,10 +112,9 @@ class Tuner {
     Candidate candidate{{std::move(alternative.name)}};
     try {
       for (Segment& segment : alternative.segments) {
-        if (Step& step = candidate.steps.emplace_back(std::move(segment)); step.segment.plan) {
-          blameCompiler([&] { step.lowered = lower(step.segment.region, *step.segment.plan, oracle); });
-          step.backwards = backwards && step.lowered.kernels[0].reversible;
-        }
+        Step& step = candidate.steps.emplace_back(std::move(segment));
+        step.lower(options_.scheduler.device, oracle);
+        step.backwards = backwards && step.segment.plan && step.lowered.kernels[0].reversible;
       }
     } catch (const InternalError& error) {
       if (options_.strict) {

@@ -40,10 +40,9 @@ TensorView* reduceStrength(std::string_view name, const std::vector<Val*>& opera
   if (constant && name == "pow") {
     return simplePower(operands[0]->asTensor(), *constant, dtype);
   }
-  // ATen's CUDA kernel also multiplies by the reciprocal.
+  // ATen's CUDA kernel also multiplies by the reciprocal, which it takes in float64.
   if (constant && name == "div") {
-    const double inverse = dtype == DataType::Double ? 1 / *constant : 1 / static_cast<float>(*constant);
-    return pointwise("mul", {operands[0], operands[0]->fusion().real(inverse)}, dtype);
+    return pointwise("mul", {operands[0], operands[0]->fusion().real(1 / *constant)}, dtype);
   }
   return nullptr;
 }

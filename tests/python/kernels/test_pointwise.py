@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from support import DEVICE, FLOATS, INTEGERS, check, compiled, needs_gpu, quarters, randint, randn
+from support import DEVICE, FLOATS, INTEGERS, check, compiled, quarters, randint, randn
 
 ONE = ["PointWise"]
 INF, NAN = float("inf"), float("nan")
@@ -179,11 +179,12 @@ def test_python_numbers_that_change_between_calls():
         assert torch.equal(program(x, count, scale), x * scale + count)
 
 
-@needs_gpu
 @pytest.mark.parametrize("dtype", FLOATS)
-def test_division_by_a_number_has_eagers_bits(dtype):
-    x = randn(4096, dtype=dtype) * 100
-    check(lambda x: [x / number for number in (3, 7, 50, 0.7, -1e-3, 0)], x, rtol=0, atol=0)
+def test_division_by_a_number_has_the_bits_of_eager_on_a_gpu(dtype):
+    x, numbers = randn(4096, dtype=dtype) * 100, (3, 7, 50, 0.7, -1e-3)
+    expected = [x / number if x.is_cuda else x * (1 / number) for number in numbers]
+    results = compiled(lambda x: [x / number for number in (*numbers, 0)])(x)
+    torch.testing.assert_close(results, [*expected, x / 0], rtol=0, atol=0)
 
 
 def test_a_float32_sigmoid_keeps_its_tail():

@@ -19,7 +19,7 @@ from ..._interop.data_types import kernels_take
 from . import adaptive_pooling, convolutions, elementwise, losses, movement, norms, sampling  # noqa: F401
 from .pooling import POOLING
 from .refusals import eager_refuses
-from .registry import NESTING, OURS, Decomposition, aten
+from .registry import OURS, Decomposition, aten
 
 _FROM_PYTORCH = """
     celu elu elu_backward glu_backward hardshrink hardsigmoid hardsigmoid_backward
@@ -56,8 +56,7 @@ def _where_kernels_can(op: Any, decomposition: Decomposition) -> Decomposition:
                 return NotImplemented
         if eager_refuses(op, args, kwargs):
             return NotImplemented
-        with NESTING.deeper():
-            return decomposition(*args, **kwargs)
+        return decomposition(*args, **kwargs)
 
     return guarded
 

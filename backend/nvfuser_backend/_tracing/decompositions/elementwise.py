@@ -9,20 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .registry import NESTING, Decomposition, aten, corrects, decomposes, wide
+from .registry import Decomposition, aten, corrects, decomposes, wide
 
 
 def _wide_on_the_cpu(x: Tensor) -> Tensor:
     return wide(x) if x.is_cpu else x
-
-
-@decomposes(aten.div.Tensor, aten.div.Scalar)
-def _divide_by_number(x: Any, divisor: Any) -> Any:
-    """On a GPU eager multiplies by the reciprocal. A division that is a step of another op stays one."""
-    is_on_gpu = isinstance(x, Tensor) and x.is_cuda and x.is_floating_point()
-    if not is_on_gpu or type(divisor) not in (int, float) or divisor == 0 or NESTING.depth > 1:
-        return NotImplemented
-    return x * (1 / divisor)
 
 
 @corrects(aten.hardtanh_backward.default)

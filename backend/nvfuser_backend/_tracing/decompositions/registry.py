@@ -31,23 +31,6 @@ _BEFORE_AUTOGRAD = {
 }
 
 
-class _Nesting:
-    """How many decompositions are running. Dynamo lets one thread trace at a time."""
-
-    depth = 0
-
-    @contextlib.contextmanager
-    def deeper(self) -> Iterator[None]:
-        self.depth += 1
-        try:
-            yield
-        finally:
-            self.depth -= 1
-
-
-NESTING = _Nesting()
-
-
 def decomposes(*ops: OperatorBase) -> Callable[[_Function], _Function]:
     def register(function: _Function) -> _Function:
         OURS.update(dict.fromkeys(ops, function))
