@@ -182,7 +182,8 @@ Sym max(const Sym& a, const Sym& b) {
   if (provablyNonNegative(b - a)) {
     return b;
   }
-  const Range range{std::max(a.range().min, b.range().min), std::max(a.range().max, b.range().max)};
+  const int64_t least = std::max(a.range().min, b.range().min);
+  const Range range{a == -b ? std::max<int64_t>(least, 0) : least, std::max(a.range().max, b.range().max)};
   return a.hash() < b.hash() ? Atom::make(Atom::Kind::Max, a, b, range)
                              : Atom::make(Atom::Kind::Max, b, a, range);
 }

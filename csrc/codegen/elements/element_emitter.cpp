@@ -71,7 +71,16 @@ void ElementEmitter::loadIndicesOf(const Node& node) {
 }
 
 void ElementEmitter::redirect(NodeId id, std::function<Value()> read) {
-  redirected_[id] = std::move(read);
+  redirected_vectors_.erase(id);
+  redirected_.erase(id);
+  if (read) {
+    redirected_[id] = std::move(read);
+  }
+}
+
+void ElementEmitter::redirectVector(NodeId id, const std::function<Value()>& read) {
+  redirect(id, [this, read] { return Value{read().text + indexer_.laneSubscript(), Value::kPerLane}; });
+  redirected_vectors_[id] = read;
 }
 
 std::string ElementEmitter::vectorType(DataType dtype) const {
@@ -87,14 +96,14 @@ Value ElementEmitter::named(const Node& node, const Value& expression) {
 Value ElementEmitter::value(NodeId id) {
   const Node& node = graph_.nodes[id];
   const Value wide = unrounded(id);
-  return needsRounding(node, graph_) && !in_vectors_.contains(id)
+  return needsRounding(node, graph_) && finishedLane(id) == nullptr
              ? named(node, {concat("roundTo<", cudaName(node.dtype), ">(", wide.text, ")"), wide.depth})
              : wide;
 }
 
 Value ElementEmitter::unrounded(NodeId id) {
-  if (const auto found = in_vectors_.find(id); found != in_vectors_.end()) {
-    return found->second;
+  if (const Value* lane = finishedLane(id)) {
+    return *lane;
   }
   const std::string key = concat("node ", id, " ", (graph_.nodes[id].axes & varying_) != 0 ? section_ : -1);
   if (const Value* known = code_.recall(key)) {
@@ -107,7 +116,7 @@ Value ElementEmitter::unrounded(NodeId id) {
 
 Value ElementEmitter::compute(NodeId id) {
   const Node& node = graph_.nodes[id];
-  if (const auto found = redirected_.find(id); found != redirected_.end() && found->second) {
+  if (const auto found = redirected_.find(id); found != redirected_.end()) {
     return named(node, found->second());
   }
   loadIndicesOf(node);

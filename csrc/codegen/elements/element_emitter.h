@@ -27,6 +27,8 @@ class ElementEmitter {
   void beginSection(AxisSet varying, int section) { varying_ = varying, section_ = section; }
   // From now on a node's value is read from somewhere else, or computed again if `read` is empty.
   void redirect(NodeId id, std::function<Value()> read);
+  // The same, where `read` gives all lanes as a Vector.
+  void redirectVector(NodeId id, const std::function<Value()>& read);
   // From now on a store's value goes to `write`, lane by lane, and not to its tensor.
   void divert(const Store& store, std::function<void(const Value&)> write) {
     diverted_[&store] = std::move(write);
@@ -39,8 +41,9 @@ class ElementEmitter {
   Value loadVector(NodeId load, const LaneAccess& access);
   // The same for any node. Sums and products of 16-bit floats stay packed, which halves their cost.
   std::string packed(NodeId id);
-  // Computes all such sums and products that the values need now, packed, for later use lane by lane.
-  void packPairs(const std::vector<NodeId>& values);
+  // Computes now, packed, all such sums and products that the values need and that vary along `lane_axes`.
+  // Their lanes can be read for as long as the present scope lasts.
+  void packPairs(const std::vector<NodeId>& values, AxisSet lane_axes);
   // Reads what a load needs now, and leaves all work on it for later.
   void fetch(NodeId load);
   // From now on a leaf is what lies at `offset` from an aligned pointer.
@@ -79,11 +82,17 @@ class ElementEmitter {
   bool contracts(NodeId id, std::string_view op) const;
   std::optional<Value> contracted(NodeId id);
   Value random(const Node& node);
+  const Value* packedAsStored(const Store& store) const;
   void writeVector(const PendingStore& pending, const std::string& condition);
   void writeLanes(const PendingStore& pending, const std::string& condition);
   std::string writing(const Store& store, int64_t lanes, int64_t alignment);
   std::string loading(const Node& node, int64_t lanes, int64_t alignment) const;
-  std::string packedLanes(NodeId id, DataType dtype);
+  const Value* finishedLane(NodeId id) const;
+  bool picksByLane(const Node& node);
+  void keepPacked(NodeId id, const std::vector<NodeId>& shared);
+  std::string packedLanes(NodeId id, DataType dtype, const std::vector<NodeId>& shared = {});
+  // In a lane loop: declares an array outside it, fills it, and returns its name.
+  std::string laneArray(const char* type, const char* prefix, const std::string& element);
   Value named(const Node& node, const Value& expression);
 
   CodeBuilder& code_;
@@ -94,9 +103,9 @@ class ElementEmitter {
   AxisSet streamed_ = 0;
   int section_ = 0;
   std::map<NodeId, std::function<Value()>> redirected_;
+  std::map<NodeId, std::function<Value()>> redirected_vectors_;
   std::map<const Store*, std::function<void(const Value&)>> diverted_;
   std::map<int, Value> states_;
-  std::map<NodeId, Value> in_vectors_;  // Rounded already.
 };
 
 inline const char* registerType(DataType dtype) {

@@ -1,5 +1,6 @@
 // The part of the element emitter that keeps a vector's lanes packed, as they lie in memory.
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "codegen/elements/element_emitter.h"
@@ -8,6 +9,15 @@
 namespace nvf {
 namespace {
 
+constexpr std::array kComputed{Node::Kind::Pointwise, Node::Kind::Cast, Node::Kind::Select,
+                               Node::Kind::Random};
+
+bool fitsBothHalves(double value) {
+  int exponent = 0;
+  const double digits = std::frexp(value, &exponent) * 256;        // bfloat16 has 8 bits of them.
+  return digits == std::round(digits) && std::abs(exponent) < 14;  // Within float16's normal range.
+}
+
 // Null unless the op on packed pairs gives the same bits. A number keeps float32's precision in eager.
 const char* pairedOperator(const Node& node, const ElementGraph& graph) {
   const auto fits = [&](NodeId id) {
@@ -15,7 +25,7 @@ const char* pairedOperator(const Node& node, const ElementGraph& graph) {
     const Node& source = operand.kind == Node::Kind::Cast ? graph.nodes[operand.operands[0]] : operand;
     const Scalar* number = source.kind == Node::Kind::Host ? source.source->asScalar() : nullptr;
     const double value = number != nullptr ? number->constant().value_or(NAN) : NAN;
-    return operand.dtype == node.dtype || (std::abs(value) <= 256 && value == std::round(value));
+    return operand.dtype == node.dtype || fitsBothHalves(value);
   };
   if (node.kind != Node::Kind::Pointwise || !isHalf(node.dtype) ||
       !std::ranges::all_of(node.operands, fits)) {
@@ -51,7 +61,8 @@ std::string ElementEmitter::packed(NodeId id) {
                                    : packedLanes(node.operands[0], DataType::Int16);
     return concat("bytesTo<", cudaName(node.dtype), ", ", cudaName(bytes.dtype), ">(", spread, ")");
   }
-  const char* symbol = indexer_.lanes() > 1 ? pairedOperator(node, graph_) : nullptr;
+  const char* symbol =
+      indexer_.lanes() > 1 && !redirected_.contains(id) ? pairedOperator(node, graph_) : nullptr;
   if (symbol == nullptr) {
     return packedLanes(id, node.dtype);
   }
@@ -66,35 +77,87 @@ std::string ElementEmitter::packed(NodeId id) {
   return result.text;
 }
 
-void ElementEmitter::packPairs(const std::vector<NodeId>& values) {
-  const auto keep_packed = [&](NodeId id) {
-    const std::string key = concat("packed ", id);
-    const std::string text = packed(id);
-    const Value vector =
-        code_.recall(key) != nullptr ? Value{text} : code_.define("auto", "v", {text, code_.depth()});
-    code_.remember(key, vector, code_.depth());
-    in_vectors_[id] = {vector.text + "[lane]", Value::kPerLane};
+// It is rounded already.
+const Value* ElementEmitter::finishedLane(NodeId id) const {
+  return code_.recall(concat("lane of ", id));
+}
+
+// As where two tensors are interleaved. Behind it, single values skip the lanes that it drops.
+bool ElementEmitter::picksByLane(const Node& node) {
+  const auto drops_a_lane = [&](const Sym& clause) {
+    const auto fails = [&](int lane) {
+      return provablyNonNegative(-clause.substitute(indexer_.lane(), lane) - 1);
+    };
+    return fails(0) || fails(1);
   };
-  const std::vector<bool> needed = graph_.needed(values);
-  for (NodeId id = 0; id < std::ssize(needed); ++id) {
+  return node.kind == Node::Kind::Select && graph_.loadedIndicesOf(node).empty() &&
+         std::ranges::any_of(indexer_.resolve(node.condition), drops_a_lane);
+}
+
+// The lanes of `shared` go to arrays on the way, so that no later loop computes them again.
+void ElementEmitter::keepPacked(NodeId id, const std::vector<NodeId>& shared) {
+  const Node& node = graph_.nodes[id];
+  const int depth = code_.depth();
+  Value vector;
+  if (const Value* known = code_.recall(concat("packed ", id))) {
+    vector = *known;
+  } else if (const auto found = redirected_vectors_.find(id); found != redirected_vectors_.end()) {
+    vector = found->second();
+  } else if (!redirected_.contains(id) && pairedOperator(node, graph_) != nullptr) {
+    vector = {packed(id)};
+  } else if (!redirected_.contains(id) && node.kind == Node::Kind::Load &&
+             analyze(id).kind == LaneAccess::Kind::Consecutive) {
+    vector = code_.define("auto", "v", loadVector(id, analyze(id)));
+  } else {
+    vector =
+        code_.define("auto", "v", {shared.empty() ? packed(id) : packedLanes(id, node.dtype, shared), depth});
+  }
+  code_.remember(concat("packed ", id), vector, depth);
+  code_.remember(concat("lane of ", id), {vector.text + "[lane]", Value::kPerLane}, depth);
+}
+
+void ElementEmitter::packPairs(const std::vector<NodeId>& values, AxisSet lane_axes) {
+  const auto varies = [&](NodeId id) { return (graph_.nodes[id].axes & lane_axes) != 0; };
+  const auto is_at_hand = [&](NodeId id) { return redirected_.contains(id) || finishedLane(id) != nullptr; };
+  // What is computed on the way to `id`, and is needed without it too.
+  const auto shared_behind = [&](NodeId id) {
+    const std::vector<bool> behind = graph_.needed({id}, is_at_hand);
+    const std::vector<bool> besides =
+        graph_.needed(values, [&](NodeId each) { return behind[each] || is_at_hand(each); });
+    std::vector<NodeId> shared;
+    for (NodeId each = 0; each < id; ++each) {
+      const Node::Kind kind = graph_.nodes[each].kind;
+      if (behind[each] && besides[each] && varies(each) && !is_at_hand(each) &&
+          std::ranges::count(kComputed, kind) > 0) {
+        shared.push_back(each);
+      }
+    }
+    return shared;
+  };
+  const std::vector<bool> wanted =
+      graph_.needed(values, [&](NodeId id) { return is_at_hand(id) || picksByLane(graph_.nodes[id]); });
+  for (NodeId id = 0; id < std::ssize(wanted); ++id) {
     const Node& node = graph_.nodes[id];
-    if (!needed[id] || (node.axes & graph_.columns) == 0 || pairedOperator(node, graph_) == nullptr) {
+    if (!wanted[id] || !varies(id) || is_at_hand(id) || pairedOperator(node, graph_) == nullptr) {
       continue;
     }
     for (const NodeId operand : node.operands) {
-      if (graph_.nodes[operand].dtype == node.dtype && (graph_.nodes[operand].axes & graph_.columns) != 0) {
-        keep_packed(operand);
+      if (graph_.nodes[operand].dtype == node.dtype && varies(operand)) {
+        keepPacked(operand, is_at_hand(operand) ? std::vector<NodeId>() : shared_behind(operand));
       }
     }
-    keep_packed(id);
+    keepPacked(id, {});
   }
 }
 
-std::string ElementEmitter::packedLanes(NodeId id, DataType dtype) {
-  const std::string values = code_.freshName("values");
-  code_.line(concat(registerType(dtype), " ", values, "[", indexer_.lanes(), "];"));
+std::string ElementEmitter::packedLanes(NodeId id, DataType dtype, const std::vector<NodeId>& shared) {
+  const int outside = code_.depth();
   indexer_.openLaneLoop();
-  code_.line(concat(values, indexer_.laneSubscript(), " = ", unrounded(id).text, ";"));
+  const std::string values = laneArray(registerType(dtype), "values", unrounded(id).text);
+  for (const NodeId each : shared) {
+    const std::string lanes = laneArray(registerType(graph_.nodes[each].dtype), "values", value(each).text);
+    code_.remember(concat("lane of ", each), {lanes + "[lane]", Value::kPerLane}, outside);
+  }
   code_.close();
   return concat("pack<", cudaName(dtype), ", ", indexer_.lanes(), ">(", values, ")");
 }

@@ -13,16 +13,21 @@ std::string ElementEmitter::writing(const Store& store, int64_t lanes, int64_t a
   return concat("storeVector<", lanes, ", ", alignment, ">(");
 }
 
+// What is packed already need not be unpacked.
+const Value* ElementEmitter::packedAsStored(const Store& store) const {
+  const bool is_as_stored = graph_.nodes[store.value].dtype == store.tensor->dtype() && !store.combination();
+  return is_as_stored ? code_.recall(concat("packed ", store.value)) : nullptr;
+}
+
+std::string ElementEmitter::laneArray(const char* type, const char* prefix, const std::string& element) {
+  const std::string name = code_.freshName(prefix);
+  code_.line(concat(type, " ", name, "[", indexer_.lanes(), "];"), code_.depth() - 1);
+  code_.line(concat(name, indexer_.laneSubscript(), " = ", element, ";"));
+  return name;
+}
+
 void ElementEmitter::store(const std::vector<const Store*>& stores, const std::string& condition,
                            const std::function<void()>& also) {
-  const int outside = code_.depth();
-  const int64_t lanes = indexer_.lanes();
-  const auto lane_array = [&](const char* type, const char* prefix, const std::string& element) {
-    const std::string name = code_.freshName(prefix);
-    code_.line(concat(type, " ", name, "[", lanes, "];"), outside);
-    code_.line(concat(name, indexer_.laneSubscript(), " = ", element, ";"));
-    return name;
-  };
   std::vector<PendingStore> pending;
   indexer_.openLaneLoop();
   for (const Store* store : stores) {
@@ -30,12 +35,15 @@ void ElementEmitter::store(const std::vector<const Store*>& stores, const std::s
       diverted->second(value(store->value));
       continue;
     }
-    PendingStore next{
-        store, lane_array(registerType(store->tensor->dtype()), "result", unrounded(store->value).text)};
+    const std::string element = unrounded(store->value).text;
     loadIndicesOf(store->offset);
-    next.access = indexer_.analyze(*store->tensor, store->offset, {});
-    if (next.access.kind != LaneAccess::Kind::Consecutive) {
-      next.offsets = lane_array("Index", "place", indexer_.print(next.access.offset).text);
+    PendingStore next{.store = store, .access = indexer_.analyze(*store->tensor, store->offset, {})};
+    const bool is_consecutive = next.access.kind == LaneAccess::Kind::Consecutive;
+    if (!is_consecutive || packedAsStored(*store) == nullptr) {
+      next.values = laneArray(registerType(store->tensor->dtype()), "result", element);
+    }
+    if (!is_consecutive) {
+      next.offsets = laneArray("Index", "place", indexer_.print(next.access.offset).text);
     }
     pending.push_back(std::move(next));
   }
@@ -53,10 +61,7 @@ void ElementEmitter::writeVector(const PendingStore& pending, const std::string&
   const auto& [store, values, offsets, access] = pending;
   const std::string buffer = signature_.output(store->tensor);
   const std::string target = concat(buffer, " + (", indexer_.print(access.offset).text, "), ");
-  // What is only passed on need not be unpacked.
-  const bool is_as_stored =
-      graph_.nodes[store->value].dtype == store->tensor->dtype() && !store->combination();
-  const Value* whole = is_as_stored ? code_.recall(concat("packed ", store->value)) : nullptr;
+  const Value* whole = packedAsStored(*store);
   if (store->length) {
     const std::string vector = whole != nullptr ? whole->text
                                                 : concat("pack<", cudaName(store->tensor->dtype()), ", ",

@@ -33,9 +33,7 @@ void flushTiles(Emission& out) {
           {concat("loadVector<", lanes, ", ", std::min(lanes * sizeOf(dtype), kVectorBytes), ">(",
                   placeOf(number), " + (", writer.print(out.placeAcrossTile(writer, dtype)), "))"),
            writer.code.depth()});
-      writer.elements.redirect(store.value, [&writer, vector] {
-        return Value{vector.text + writer.indexer.laneSubscript(), Value::kPerLane};
-      });
+      writer.elements.redirectVector(store.value, [vector] { return vector; });
     }
     writer.elements.store(stores, "");
   });

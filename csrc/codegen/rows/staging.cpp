@@ -44,9 +44,7 @@ void Staging::beginPass(int pass) {
   if (pass == 0 || !out_.tiling.isResident()) {
     return;
   }
-  for (const NodeId id : out_.tiling.kept) {
-    readers_[id] = [this, id] { return Value{keptValue(id), Value::kPerLane}; };
-  }
+  has_kept_values_ = true;
   setActive(true);
   for (const std::string& name : packed_) {
     out_.code.line(concat("keepPacked(", name, ");"));
@@ -68,6 +66,7 @@ void Staging::forEachStep(int pass, const std::function<void()>& body) {
     out_.code.line("syncBlock();");
   }
   out_.openStepLoop(residence_ == Residence::SharedMemory ? 2 : Statement::kUnrollFully);
+  step_depth_ = out_.code.depth();
   body();
   out_.code.close();
   if (tiled && rounds != 1) {
@@ -117,10 +116,7 @@ std::function<Value()> Staging::fetchToRegisters(NodeId load, const LaneAccess& 
   if (sizeOf(dtype) < 4 && out_.tiling.lanes() > 1) {
     packed_.push_back(name);
   }
-  return [this, name] {
-    return Value{concat(name, "[", out_.print(out_.column.step), "][", out_.print(out_.indexer.lane()), "]"),
-                 Value::kPerLane};
-  };
+  return [this, name] { return Value{concat(name, "[", out_.print(out_.column.step), "]"), step_depth_}; };
 }
 
 std::string Staging::slotInStash(NodeId load, const Sym& round) {
@@ -152,17 +148,20 @@ std::function<Value()> Staging::fetchToSharedMemory(NodeId load, const LaneAcces
                           out_.elements.loadVector(load, access).text, ");"));
   }
   return [this, load, lanes, alignment] {
-    const Value vector = out_.code.define(
+    return out_.code.define(
         "auto", "v",
         {concat("loadVector<", lanes, ", ", alignment, ">(", slotInStash(load, out_.row.round), ")"),
-         out_.code.depth() - 1});
-    return Value{concat(vector.text, "[", out_.print(out_.indexer.lane()), "]"), Value::kPerLane};
+         step_depth_});
   };
 }
 
 void Staging::setActive(bool active) {
   for (const auto& [load, read] : readers_) {
-    out_.elements.redirect(load, active ? read : nullptr);
+    active ? out_.elements.redirectVector(load, read) : out_.elements.redirect(load, nullptr);
+  }
+  for (const NodeId id : has_kept_values_ ? out_.tiling.kept : std::vector<NodeId>()) {
+    const std::function<Value()> read = [this, id] { return Value{keptValue(id), Value::kPerLane}; };
+    out_.elements.redirect(id, active ? read : nullptr);
   }
 }
 

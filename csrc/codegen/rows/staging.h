@@ -42,7 +42,9 @@ class Staging {
   Emission& out_;
   const Residence residence_;
   std::vector<NodeId> streamed_;
-  std::map<NodeId, std::function<Value()>> readers_;
+  std::map<NodeId, std::function<Value()>> readers_;  // Of whole vectors.
+  bool has_kept_values_ = false;
+  int step_depth_ = 0;
   std::vector<std::string> packed_;
   std::set<NodeId> stashed_;
 };

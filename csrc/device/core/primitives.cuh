@@ -269,6 +269,12 @@ NVF_DEVICE float approximateDivide(float a, float b) {
   asm("div.full.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
   return result;
 }
+// Near 1 its error is absolute.
+NVF_DEVICE float approximateLog2(float x) {
+  float result;
+  asm("lg2.approx.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
 NVF_DEVICE float approximateSquareRoot(float x) {
   float result;
   asm("sqrt.approx.f32 %0, %1;" : "=f"(result) : "f"(x));

@@ -20,6 +20,17 @@ NVF_DEVICE float quickTanh(float x) {
       fma(-2.0F, approximateReciprocal(1.0F + approximateExp2(x * (2 * kLog2E))), 1.0F);
   return fabs(x) < 0x1p-7F ? x : away_from_zero;
 }
+// The hardware's logarithm errs by up to 2^-22, which is too much beside a result near zero.
+NVF_DEVICE float quickLogOf(float x, float x_less_one) {
+  return fabs(x_less_one) < 0x1p-7F ? x_less_one * fma(-0.5F, x_less_one, 1.0F)
+                                    : approximateLog2(x) * (1 / kLog2E);
+}
+NVF_DEVICE float quickLog(float x) {
+  return quickLogOf(x, x - 1);
+}
+NVF_DEVICE float quickLog1p(float x) {
+  return quickLogOf(x + 1, x);
+}
 // Abramowitz and Stegun, formula 7.1.26.
 NVF_DEVICE float quickErf(float x) {
   const float t = approximateReciprocal(fma(0.3275911F, fabs(x), 1.0F));

@@ -191,6 +191,9 @@ inline float minimum(float a, float b) {
 inline float approximateExp2(float x) {
   return nvf::emulator::flushSubnormal(exp2(x));
 }
+inline float approximateLog2(float x) {
+  return log2(x);
+}
 inline float approximateReciprocal(float x) {
   return nvf::emulator::flushSubnormal(1 / nvf::emulator::flushSubnormal(x));
 }

@@ -72,7 +72,8 @@ bool ElementGraph::isAddressKnownAhead(const Node& node) const {
                              [&](NodeId index) { return windows && (nodes[index].axes & ~groups) == 0; });
 }
 
-std::vector<bool> ElementGraph::needed(const std::vector<NodeId>& wanted) const {
+std::vector<bool> ElementGraph::needed(const std::vector<NodeId>& wanted,
+                                       const std::function<bool(NodeId)>& is_at_hand) const {
   std::vector<bool> marks(nodes.size());
   const auto mark = [&](const std::vector<NodeId>& ids) {
     for (const NodeId id : ids) {
@@ -80,8 +81,8 @@ std::vector<bool> ElementGraph::needed(const std::vector<NodeId>& wanted) const 
     }
   };
   mark(wanted);
-  for (size_t id = nodes.size(); id-- > 0;) {
-    if (marks[id] && nodes[id].kind != Node::Kind::Reduced) {
+  for (auto id = static_cast<NodeId>(nodes.size()); id-- > 0;) {
+    if (marks[id] && nodes[id].kind != Node::Kind::Reduced && !(is_at_hand && is_at_hand(id))) {
       mark(nodes[id].operands);
       mark(loadedIndicesOf(nodes[id]));
     }

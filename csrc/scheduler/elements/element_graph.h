@@ -125,8 +125,9 @@ struct ElementGraph {
   std::vector<NodeId> loadedIndicesOf(const Node& node) const;
   // Whether its address needs no load but those that a whole group shares.
   bool isAddressKnownAhead(const Node& node) const;
-  // Which nodes the given ones need, by id. What a reduction has reduced does not count.
-  std::vector<bool> needed(const std::vector<NodeId>& wanted) const;
+  // Which nodes the wanted ones need, by id. What lies behind a reduction, or a node at hand, does not count.
+  std::vector<bool> needed(const std::vector<NodeId>& wanted,
+                           const std::function<bool(NodeId)>& is_at_hand = nullptr) const;
 
   // The number that a node is, if converting it has changed no more than float32 would.
   std::optional<double> constantAt(NodeId id) const;

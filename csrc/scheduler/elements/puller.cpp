@@ -231,9 +231,13 @@ NodeId Puller::pullPointwise(const Expr& expr, const Request& request) {
     node.operands.push_back(pullOperand(operand, request, dtype, pointwise.op->wide_scalars));
   }
   const NodeId id = intern(std::move(node));
-  // Arithmetic on positions is most of a mask's work, and as an index it takes 32 bits.
+  // Arithmetic on positions is most of a mask's work.
+  return expr.isBetweenProducts() ? narrowed(id) : id;
+}
+
+NodeId Puller::narrowed(NodeId id) {
   int budget = kLargestComputedIndex;
-  const std::optional<Sym> position = expr.isBetweenProducts() ? asIndex(id, budget) : std::nullopt;
+  const std::optional<Sym> position = asIndex(id, budget);
   return position ? intern({.kind = Kind::Position, .dtype = DataType::Int64, .index = *position}) : id;
 }
 
@@ -357,11 +361,10 @@ Coordinates Puller::address(const Expr& expr, const Addressing& addressing, cons
       point.push_back(request.point[addressing.axes[dim]]);
       continue;
     }
-    const NodeId index = pullOperand(*next_index++, request, DataType::Int64);
-    int budget = kLargestComputedIndex;
-    if (const std::optional<Sym> known = asIndex(index, budget);
-        known && provablyWithin(*known, table[dim])) {
-      point.push_back(*known);
+    const NodeId index = narrowed(pullOperand(*next_index++, request, DataType::Int64));
+    if (const Node& node = graph_.nodes[index];
+        node.kind == Kind::Position && provablyWithin(node.index, table[dim])) {
+      point.push_back(node.index);
       continue;
     }
     checks.push_back(intern({.kind = Kind::Checked,
@@ -386,8 +389,14 @@ std::optional<Sym> Puller::asIndex(NodeId id, int& budget) const {
     const Sym& value = *node.source->asScalar()->integer();
     return std::abs(static_cast<double>(value.constantTerm())) < 0x1p20 ? std::optional(value) : std::nullopt;
   }
-  if (node.kind != Kind::Pointwise || node.dtype != DataType::Int64 || node.operands.size() != 2 ||
-      --budget < 0) {
+  if (node.kind != Kind::Pointwise || node.dtype != DataType::Int64 || --budget < 0) {
+    return std::nullopt;
+  }
+  if (node.isPointwise("abs")) {
+    const std::optional<Sym> a = asIndex(node.operands[0], budget);
+    return a ? std::optional(max(*a, -*a)) : std::nullopt;
+  }
+  if (node.operands.size() != 2) {
     return std::nullopt;
   }
   const std::optional<Sym> b = asIndex(node.operands[1], budget);

@@ -75,6 +75,8 @@ class Puller {
                       std::vector<NodeId>& checks);
   // An integer value as a function of the coordinates, if it is one of at most `budget` nodes.
   std::optional<Sym> asIndex(NodeId id, int& budget) const;
+  // Such a value as a Position, which takes 32 bits where they suffice. Any other as it is.
+  NodeId narrowed(NodeId id);
 
   NodeId after(NodeId value, std::vector<NodeId> checks);
   NodeId convert(NodeId value, DataType dtype);

@@ -48,6 +48,7 @@ std::vector<NodeId> worthKeeping(const ElementGraph& graph) {
 // Holds each row on chip, in a cluster if need be; failing that, or if its length drifts, reads it again
 // for each pass.
 Tiling residentRows(const Problem& problem) {
+  constexpr int64_t kMostHeldBytes = 144;  // Of a thread, which has 256 in registers.
   const DeviceProperties& device = problem.device;
   Tiling tiling = reductionAxes(problem);
   Spread& columns = tiling.columns;
@@ -73,9 +74,13 @@ Tiling residentRows(const Problem& problem) {
     // Narrow stores need neighbouring threads to fill sectors.
     coverRow(columns, vectors,
              columns.lanes <= 2 && vectors <= kWarpSize ? std::min<int64_t>(steps, 4) : steps, most_threads);
-    // Two such blocks would leave a quarter of the registers idle.
-    if (3 * columns.threads > 2 * most_threads && 4 * columns.threads <= 3 * most_threads) {
-      coverRow(columns, vectors, steps + 1, most_threads);
+    // One step more, if two such blocks would leave a quarter of the registers idle, or a row as many slots.
+    Spread deeper = columns;
+    coverRow(deeper, vectors, steps + 1, most_threads);
+    if ((3 * columns.threads > 2 * most_threads && 4 * columns.threads <= 3 * most_threads) ||
+        (4 * deeper.threads * deeper.steps <= 3 * columns.threads * columns.steps &&
+         deeper.steps * vector_bytes <= kMostHeldBytes)) {
+      columns = deeper;
     }
     columns.blocks = 1;
     tiling.kept = worthKeeping(problem.graph);

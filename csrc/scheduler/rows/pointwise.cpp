@@ -55,6 +55,35 @@ std::optional<int64_t> vectorsOfParameters(const Problem& problem) {
   return run && *run % lanes == 0 ? std::optional(*run / lanes) : std::nullopt;
 }
 
+// Operands that are broadcast along some axes, but too large for L1, could cost L2 more than the rest costs
+// memory. A thread's steps then go along those axes, so that it reads such operands once for all.
+std::optional<Tiling> stepAlongRepeats(const Problem& problem, int64_t threads) {
+  constexpr int64_t kSteps = 4;
+  constexpr int64_t kFewestBytes = 8;  // For one element.
+  const int fastest = problem.axes.back();
+  std::vector<int> repeats = problem.axes;
+  int64_t bytes = 0;
+  for (const Access& access : problem.accesses) {
+    const auto moves_along = [&](int axis) { return access.strides[axis] != 0; };
+    if (access.load && access.strides[fastest] == 1 && !std::ranges::all_of(problem.axes, moves_along) &&
+        access.bytes > static_cast<double>(problem.device.shared_bytes_per_block)) {
+      std::erase_if(repeats, moves_along);
+      bytes += access.elementBytes();
+    }
+  }
+  if (bytes < kFewestBytes || problem.oracle.estimate(problem.graph.count(axisBits(repeats))) < 2 * kSteps) {
+    return std::nullopt;
+  }
+  Tiling tiling{.rows = {.axes = problem.axesAmong(~axisBits(repeats)), .threads = threads},
+                .columns = {.axes = repeats},
+                .rows_fastest = true};
+  problem.vectorize(tiling.rows, false);
+  tiling.columns.steps = std::min(stepsInFlight(problem, tiling, 128), problem.steps(kSteps));
+  limitRegisters(tiling, problem, 96);
+  return tiling.lanes() == problem.widestLanes(fastest) && tiling.columns.steps > 1 ? std::optional(tiling)
+                                                                                    : std::nullopt;
+}
+
 }  // namespace
 
 // A thread reads its parameters once for all its steps, if a block spans whole runs of them.
@@ -76,6 +105,10 @@ Tiling tilePointWise(const Problem& problem, int64_t threads) {
   if (std::ranges::count(problem.graph.nodes, Node::Kind::Searched, &Node::kind) > 0) {
     tiling.columns.steps = problem.oracle.estimate(problem.graph.points()) > resident_threads ? 4 : 1;
     return tiling;
+  }
+
+  if (const std::optional<Tiling> along_repeats = stepAlongRepeats(problem, threads)) {
+    return *along_repeats;
   }
 
   // The space is one flat run, unless vectors would straddle long rows, or miss their alignment. Then each

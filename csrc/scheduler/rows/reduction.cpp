@@ -108,10 +108,13 @@ std::optional<Tiling> tileReduction(const Problem& problem) {
 Tiling finishingTiling(const Problem& problem, const std::vector<int>& kept, const Sym& partials) {
   Tiling tiling{.rows = {.axes = kept}, .columns = {.blocks = 1}, .rows_fastest = true};
   const int64_t threads = std::min<int64_t>(512, problem.device.threads_per_block);
-  const int64_t row_threads = roundUpToPowerOfTwo(problem.expectedVectors(tiling.rows, 8));
-  const int64_t depth = std::min(partials.range().max, threads);
-  tiling.columns.threads =
-      std::clamp(roundUpToPowerOfTwo(ceilDiv(depth, 4)), kWarpSize / row_threads, threads / row_threads);
+  const int64_t for_one_result = roundUpToPowerOfTwo(ceilDiv(std::min(partials.range().max, threads), 4));
+  // Small blocks spread few results over the device. For many they would start too slowly.
+  const bool are_many = problem.oracle.estimate(problem.graph.count(axisBits(kept))) >=
+                        threads * problem.device.multiprocessors;
+  const int64_t row_threads = are_many ? std::max<int64_t>(threads / for_one_result, 8)
+                                       : roundUpToPowerOfTwo(problem.expectedVectors(tiling.rows, 8));
+  tiling.columns.threads = std::clamp(for_one_result, ceilDiv(kWarpSize, row_threads), threads / row_threads);
   tiling.rows.threads = row_threads;
   return tiling;
 }

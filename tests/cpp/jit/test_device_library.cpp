@@ -285,6 +285,25 @@ TEST(DeviceLibrary, QuickFunctionsMeetTheirErrorBound) {
   }
 }
 
+TEST(DeviceLibrary, QuickLogarithmsMeetItNearTheirZeros) {
+  std::vector<float> in;
+  for (int step = -400; step < 0; ++step) {
+    const float x = std::exp2(static_cast<float>(step) / 20);
+    in.insert(in.end(), {x, -x});
+  }
+  std::vector<float> out(2 * in.size());
+  portableProbe(R"(
+    NVF_KERNEL(1, 1) probe(const float* in, float* out) {
+      const float x = load(in + blockIndex());
+      const float values[2] = {quickLog(1 + x), quickLog1p(x)};
+      storeVector<2, 8>(out + 2 * blockIndex(), values);
+    })")({std::ssize(in), 1}, in, out);
+  for (size_t i = 0; i < in.size(); ++i) {
+    ASSERT_NEAR(out[2 * i] / std::log(double{1 + in[i]}), 1, 1e-4) << "at 1 + " << in[i];
+    ASSERT_NEAR(out[2 * i + 1] / std::log1p(double{in[i]}), 1, 1e-4) << "at " << in[i];
+  }
+}
+
 TEST(DeviceLibrary, IntegerDivisionFollowsAtenAndNeverTraps) {
   const Probe probe = portableProbe(R"(
     NVF_KERNEL(1, 1) probe(int* out, int a, int b) {

@@ -138,5 +138,5 @@ def test_resize_and_index_ops_can_be_kept_apart(name):
 
 
 def test_unfolding_patches_and_cross_products_are_one_kernel_each():
-    check(lambda x: F.unfold(x.sin(), 3, padding=1, stride=2), randn(2, 3, 7, 9), kernels_are=["Transpose"])
+    check(lambda x: F.unfold(x.sin(), 3, padding=1, stride=2), randn(2, 3, 7, 9), kernels_are=ONE)
     check(lambda a, b: torch.linalg.cross(a, b) * 2, randn(50, 3), randn(50, 3), kernels_are=ONE)

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from support import DEVICE, FLOATS, INTEGERS, check, compiled, quarters, randint, randn
+from support import DEVICE, FLOATS, INTEGERS, check, compiled, quarters, randint, randn, reporting
 
 ONE = ["PointWise"]
 INF, NAN = float("inf"), float("nan")
@@ -169,7 +169,7 @@ def test_one_odd_operand_leaves_the_others_16_byte_accesses():
     x, odd = quarters(64, 512, dtype=torch.bfloat16), quarters(64, 1024, dtype=torch.bfloat16)[:, ::2]
     (segment,) = check(torch.add, x, odd, kernels_are=ONE).segments
     assert "loadVector<8, 16>" in segment.source
-    assert "storeVector<8, 16>" in segment.source
+    assert "storePacked<16>" in segment.source
 
 
 def test_python_numbers_that_change_between_calls():
@@ -185,6 +185,32 @@ def test_division_by_a_number_has_the_bits_of_eager_on_a_gpu(dtype):
     expected = [x / number if x.is_cuda else x * (1 / number) for number in numbers]
     results = compiled(lambda x: [x / number for number in (*numbers, 0)])(x)
     torch.testing.assert_close(results, [*expected, x / 0], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_packed_sums_and_products_have_eagers_bits(dtype):
+    def program(x, y):
+        return x + y, x - y, x * y, x * 0.125, x * 0.7, (1 - x) * y + x.abs() * x
+
+    x = torch.arange(-(2**15), 2**15, dtype=torch.int16, device=DEVICE).view(dtype)
+    for y in (x[torch.randperm(len(x))], -x, x.roll(1)):
+        with reporting() as report:
+            results = compiled(program)(x, y)
+        for result, expected in zip(results, program(x, y), strict=True):
+            torch.testing.assert_close(result, expected, rtol=0, atol=0, equal_nan=True)
+            assert torch.equal(result.nan_to_num(0).signbit(), expected.nan_to_num(0).signbit())
+    assert "halves/pairs.cuh" in report.segments[0].source
+
+
+def test_what_a_packed_value_shares_with_others_is_computed_once():
+    def program(x, y):
+        wide = x.float().atan()
+        return wide.to(x.dtype) * y, wide + 1
+
+    args = [quarters(64, dtype=torch.bfloat16) for _ in "xy"]
+    (segment,) = check(program, *args, kernels_are=ONE).segments
+    assert "halves/pairs.cuh" in segment.source
+    assert segment.source.count("atan(") == 1
 
 
 def test_a_float32_sigmoid_keeps_its_tail():

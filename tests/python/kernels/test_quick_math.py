@@ -27,7 +27,9 @@ def test_sine_and_cosine_round_as_eager_does_on_every_value(dtype):
 @pytest.mark.parametrize("dtype", HALVES)
 def test_the_smallest_results_and_the_sign_of_zero_survive(dtype):
     def program(x):
-        return x.exp(), x.sigmoid(), x.tanh(), x.erf(), x.reciprocal(), x.sqrt(), x / 3, x.sin().signbit()
+        signs = x.sin().signbit(), x.abs().neg().clamp(min=-1).log1p().signbit()
+        logarithms = x.log(), x.log1p()
+        return x.exp(), x.sigmoid(), x.tanh(), x.erf(), x.reciprocal(), x.sqrt(), x / 3, *logarithms, *signs
 
     x, info = every_value(dtype), torch.finfo(dtype)
     x = x[x.isfinite()]

@@ -35,6 +35,16 @@ def test_reflected_replicated_and_circular_pads():
     check(program, randn(2, 4, 5), kernels_are=ONE)
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_reflected_pads_addresses_take_32_bits(dynamic):
+    def program(x):
+        return F.pad(x, (3, 1, 1, 2), mode="reflect")
+
+    (segment,) = check(program, randn(2, 6, 9), kernels_are=ONE, dynamic=dynamic).segments
+    assert "wrapping" not in segment.source
+    assert dynamic or "checkedIndex" not in segment.source
+
+
 def test_cat_of_mixed_dtypes_with_empty_and_unit_pieces():
     def program(x, half, whole):
         return torch.cat([x, half, x[:, :0], whole, x.new_empty(0)], 1), torch.stack([x, -x], -1)

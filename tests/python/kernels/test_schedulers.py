@@ -43,7 +43,7 @@ def test_rows_are_read_once(length, held):
 
 
 def test_rows_too_long_for_a_cluster_are_read_twice():
-    x = randn(MANY_ROWS, 900_000 if ON_GPU else 14_000)
+    x = randn(8, 900_000) if ON_GPU else randn(3, 14_000)
     assert "held" not in scheduled(lambda x: x.softmax(-1), x, kernels_are=["InnerPersistent"]).split("\n")[0]
 
 
@@ -132,6 +132,24 @@ def test_transposes_go_through_tiles():
     assert "tile" in scheduled(
         lambda x, y: x + y.t(), randn(70, 100), randn(100, 70), kernels_are=["Transpose"]
     )
+
+
+def test_an_images_colours_need_no_tiles():
+    image = randint(256, 20, 24, 40, 3, dtype=torch.uint8)
+    scheduled(lambda x: (x.permute(0, 3, 1, 2) / 255).contiguous(), image, kernels_are=["PointWise"])
+
+
+@pytest.mark.parametrize("heads", [8, 11])
+def test_large_broadcast_operands_are_read_once_for_several_steps(heads):
+    x, cos, sin = randn(heads, 66 * SCALE, 64), randn(66 * SCALE, 64), randn(66 * SCALE, 64)
+    text = scheduled(lambda x, cos, sin: x * cos + sin, x, cos, sin, kernels_are=["PointWise"])
+    assert "fastest; columns: axes [0], 1 lanes, 1 threads, 4 steps" in text
+
+
+def test_the_gradient_of_a_large_bias_on_scores_joins_the_softmaxs():
+    shapes = (5, 3, 17 * SCALE, 19 * SCALE), (3, 17 * SCALE, 19 * SCALE)
+    args = [randn(*shape).requires_grad_() for shape in shapes]
+    scheduled(lambda s, b: (s + b).softmax(-1), *args, kernels_are=["InnerPersistent", "InnerOuter"], **SUMS)
 
 
 @pytest.mark.parametrize("length", [40, 1001])
