@@ -12,8 +12,8 @@ namespace nvf {
 namespace {
 
 constexpr double kMemoryLatencyMicroseconds = 0.7;
-constexpr double kCachedShare = 0.15;  // What reading a byte again from a cache costs.
-constexpr double kEvictedShare = 1.3;  // And from memory, in a later pass: such long blocks fill it poorly.
+constexpr double kCachedShare = 0.15;       // What reading a byte again from a cache costs.
+constexpr double kSlowdownIfEvicted = 1.2;  // Blocks that go over such long rows twice use memory poorly.
 constexpr double kShareThatSaturatesMemory = 0.65;  // Of the multiprocessors.
 
 // A strided access moves whole sectors, though caches win some of that back.
@@ -34,10 +34,11 @@ double bytesMoved(const Problem& problem, const Tiling& tiling, const std::vecto
   std::map<const TensorView*, Reads> reads;
   double bytes = 0;
   for (const Access& access : problem.accesses) {
-    const double moved = access.bytes * wasteOf(access, tiling);
+    const bool is_reread = access.load && !tiling.isResident();
+    const double moved =
+        access.bytes * wasteOf(access, tiling) * (is_reread ? std::max(passes_using[*access.load], 1) : 1);
     if (access.load) {
-      reads[access.tensor].total +=
-          moved * (tiling.isResident() ? 1 : std::max(passes_using[*access.load], 1));
+      reads[access.tensor].total += moved;
       reads[access.tensor].largest = std::max(reads[access.tensor].largest, moved);
     } else {
       bytes += moved;
@@ -56,9 +57,9 @@ double bytesMoved(const Problem& problem, const Tiling& tiling, const std::vecto
                               static_cast<double>(device.cache_bytes);
   for (const auto& [tensor, read] : reads) {
     const double fresh = std::min(read.total, std::max(bytesOf(*tensor, problem.oracle), read.largest));
-    bytes += fresh + (read.total - fresh) * (is_evicted ? kEvictedShare : kCachedShare);
+    bytes += fresh + (read.total - fresh) * (is_evicted ? 1 : kCachedShare);
   }
-  return bytes;
+  return is_evicted ? kSlowdownIfEvicted * bytes : bytes;
 }
 
 // The columns' partial results are written and read.

@@ -71,7 +71,13 @@ std::optional<Tiling> stepAlongRepeats(const Problem& problem, int64_t threads) 
       bytes += access.elementBytes();
     }
   }
-  if (bytes < kFewestBytes || problem.oracle.estimate(problem.graph.count(axisBits(repeats))) < 2 * kSteps) {
+  // The compiler would repeat a function with branches, such as a sine, in each step.
+  const auto is_repeated_call = [&](const Node& node) {
+    return (node.axes & axisBit(fastest)) != 0 && (node.axes & axisBits(repeats)) == 0 &&
+           instructionsOf(node) >= 20;
+  };
+  if (bytes < kFewestBytes || std::ranges::any_of(problem.graph.nodes, is_repeated_call) ||
+      problem.oracle.estimate(problem.graph.count(axisBits(repeats))) < 2 * kSteps) {
     return std::nullopt;
   }
   Tiling tiling{.rows = {.axes = problem.axesAmong(~axisBits(repeats)), .threads = threads},
