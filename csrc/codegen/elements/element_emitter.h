@@ -41,9 +41,9 @@ class ElementEmitter {
   Value loadVector(NodeId load, const LaneAccess& access);
   // The same for any node. Sums and products of 16-bit floats stay packed, which halves their cost.
   std::string packed(NodeId id);
-  // Computes now, packed, all such sums and products that the values need and that vary along `lane_axes`.
-  // Their lanes can be read for as long as the present scope lasts.
-  void packPairs(const std::vector<NodeId>& values, AxisSet lane_axes);
+  // Computes now, packed, all such sums and products that the values need. Their lanes can be read for as
+  // long as the present scope lasts.
+  void packPairs(const std::vector<NodeId>& values);
   // Reads what a load needs now, and leaves all work on it for later.
   void fetch(NodeId load);
   // From now on a leaf is what lies at `offset` from an aligned pointer.
@@ -88,6 +88,7 @@ class ElementEmitter {
   std::string writing(const Store& store, int64_t lanes, int64_t alignment);
   std::string loading(const Node& node, int64_t lanes, int64_t alignment) const;
   const Value* finishedLane(NodeId id) const;
+  bool isLoadOfVector(NodeId id);
   bool picksByLane(const Node& node);
   void keepPacked(NodeId id, const std::vector<NodeId>& shared);
   std::string packedLanes(NodeId id, DataType dtype, const std::vector<NodeId>& shared = {});

@@ -161,7 +161,7 @@ Statement Functor::finishingStrip(const std::string& name, const std::vector<Nod
   for (const auto& [leaf, distance] : distances) {
     elements_.readFrom(leaf, "sums", distance + indexer_.lane());
   }
-  elements_.packPairs(graph_.workOf(0), graph_.columns);
+  elements_.packPairs(graph_.workOf(0));
   elements_.store(graph_.storesOf(Level::Element), "", [&] {
     for (size_t i = 0; i < graph_.reductions.size(); ++i) {
       const Reduction& reduction = graph_.reductions[i];

@@ -37,6 +37,14 @@ void Indexer::openLaneLoop() {
   setLanes(lanes_);
 }
 
+AxisSet Indexer::laneAxes() {
+  AxisSet axes = 0;
+  for (int axis = 0; axis < std::ssize(coordinates_) && lanes_ > 1; ++axis) {
+    axes |= separateLane(coordinates_[axis]).dependsOn(lane_) ? axisBit(axis) : 0;
+  }
+  return axes;
+}
+
 Sym Indexer::variable(const std::string& name, const Sym& extent, const Sym& reach) {
   reaches_[name] = magnitudeBound(reach, reaches_);
   return variable(name, extent);

@@ -37,13 +37,21 @@ const char* pairedOperator(const Node& node, const ElementGraph& graph) {
 
 }  // namespace
 
+// An index that each lane loads for itself exists only inside a loop over them.
+bool ElementEmitter::isLoadOfVector(NodeId id) {
+  const Node& node = graph_.nodes[id];
+  const auto is_by_lane = [&](NodeId index) { return (graph_.nodes[index].axes & indexer_.laneAxes()) != 0; };
+  return node.kind == Node::Kind::Load && !redirected_.contains(id) &&
+         std::ranges::none_of(graph_.loadedIndicesOf(node), is_by_lane);
+}
+
 std::string ElementEmitter::packed(NodeId id) {
   const Node& node = graph_.nodes[id];
   const std::string key = concat("packed ", id);
   if (const Value* known = code_.recall(key)) {
     return known->text;
   }
-  if (node.kind == Node::Kind::Load && !redirected_.contains(id)) {
+  if (isLoadOfVector(id)) {
     const LaneAccess access = analyze(id);
     if (access.kind != LaneAccess::Kind::Uniform || indexer_.lanes() == 1) {
       return loadVector(id, access).text;
@@ -105,8 +113,7 @@ void ElementEmitter::keepPacked(NodeId id, const std::vector<NodeId>& shared) {
     vector = found->second();
   } else if (!redirected_.contains(id) && pairedOperator(node, graph_) != nullptr) {
     vector = {packed(id)};
-  } else if (!redirected_.contains(id) && node.kind == Node::Kind::Load &&
-             analyze(id).kind == LaneAccess::Kind::Consecutive) {
+  } else if (isLoadOfVector(id) && analyze(id).kind == LaneAccess::Kind::Consecutive) {
     vector = code_.define("auto", "v", loadVector(id, analyze(id)));
   } else {
     vector =
@@ -116,7 +123,8 @@ void ElementEmitter::keepPacked(NodeId id, const std::vector<NodeId>& shared) {
   code_.remember(concat("lane of ", id), {vector.text + "[lane]", Value::kPerLane}, depth);
 }
 
-void ElementEmitter::packPairs(const std::vector<NodeId>& values, AxisSet lane_axes) {
+void ElementEmitter::packPairs(const std::vector<NodeId>& values) {
+  const AxisSet lane_axes = indexer_.laneAxes();
   const auto varies = [&](NodeId id) { return (graph_.nodes[id].axes & lane_axes) != 0; };
   const auto is_at_hand = [&](NodeId id) { return redirected_.contains(id) || finishedLane(id) != nullptr; };
   // What is computed on the way to `id`, and is needed without it too.

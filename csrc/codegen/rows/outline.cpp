@@ -119,7 +119,7 @@ class Outline {
   void lowerElements(int pass, bool keep_values) {
     // A skeleton may count on each leaf being read once.
     if (out_.indexer.lanes() > 1 && graph_.leaves().empty()) {
-      out_.elements.packPairs(graph_.workOf(pass), axisBit(tiling_.fast().axes.back()));
+      out_.elements.packPairs(graph_.workOf(pass));
     }
     out_.elements.store(graph_.storesOf(Level::Element, pass), ends_.stores_if, [&] {
       if (keep_values) {

@@ -42,18 +42,36 @@ Tiling chooseInner(Tiling tiling, const Problem& problem) {
   }
   const int64_t steps = gathers ? 1 : stepsInFlight(problem, tiling, 64);
   const int64_t most_threads = problem.threads(gathers ? 128 : 512);
-  coverRow(tiling.columns, problem.expectedVectors(tiling.columns, most_threads * steps), steps,
-           most_threads);
+  const int64_t vectors = problem.expectedVectors(tiling.columns, most_threads * steps);
+  // Several reductions cost a short row more to merge across two warps than further steps cost one.
+  const bool fits_a_warp = !gathers && problem.graph.reductions.size() > 1 && steps <= 2 &&
+                           vectors <= 2 * steps * kWarpSize && vectors > steps * kWarpSize;
+  coverRow(tiling.columns, vectors, fits_a_warp ? 2 * steps : steps, most_threads);
   fillBlock(tiling, problem, 128);
   limitRegisters(tiling, problem, 64);
   splitIfFew(tiling, problem, gathers ? 2 : 8);
   return tiling;
 }
 
+// For one element. The table's costs are not those of the quick functions.
+double preciseInstructions(const ElementGraph& graph) {
+  double instructions = 0;
+  for (const Node& node : graph.nodes) {
+    instructions += (node.axes & graph.columns) != 0 && !node.quick ? instructionsOf(node) : 0;
+  }
+  return instructions;
+}
+
 Tiling chooseOuter(Tiling tiling, const Problem& problem) {
   constexpr int64_t kRegisters = 80;
+  constexpr double kMostForLongSteps = 60;  // Instructions. More hide the loads, and need the registers.
   const int64_t threads = problem.threads(256);
-  const int64_t steps = stepsInFlight(problem, tiling, 128);
+  // With so many operands, wide vectors would leave a thread one step.
+  if (tiling.rows.lanes == 8 && problem.streamedBytes(tiling) > 8) {
+    tiling.rows.lanes = 4;
+  }
+  const int64_t steps =
+      stepsInFlight(problem, tiling, preciseInstructions(problem.graph) > kMostForLongSteps ? 64 : 128);
   // Short columns belong to one thread each. Long ones get the threads that are left when a block's
   // rows fill whole cache lines.
   const int64_t depth = problem.expectedVectors(tiling.columns, threads * steps);

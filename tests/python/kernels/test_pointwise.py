@@ -202,6 +202,17 @@ def test_packed_sums_and_products_have_eagers_bits(dtype):
     assert "halves/pairs.cuh" in report.segments[0].source
 
 
+@pytest.mark.parametrize("dim", [0, 1])
+@pytest.mark.parametrize("width", [4, 16])
+def test_gathered_values_are_packed(dim, width):
+    def program(x, y, index):
+        return x.index_select(dim, index) * y + y
+
+    x, y = quarters(24, width, dtype=torch.bfloat16), quarters(24, width, dtype=torch.bfloat16)
+    (segment,) = check(program, x, y, randint(x.shape[dim], x.shape[dim]), kernels_are=ONE).segments
+    assert "halves/pairs.cuh" in segment.source
+
+
 def test_what_a_packed_value_shares_with_others_is_computed_once():
     def program(x, y):
         wide = x.float().atan()
