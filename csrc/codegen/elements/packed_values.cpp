@@ -12,10 +12,11 @@ namespace {
 constexpr std::array kComputed{Node::Kind::Pointwise, Node::Kind::Cast, Node::Kind::Select,
                                Node::Kind::Random};
 
+// In bfloat16's 8 significant bits, and float16's normal range.
 bool fitsBothHalves(double value) {
   int exponent = 0;
-  const double digits = std::frexp(value, &exponent) * 256;        // bfloat16 has 8 bits of them.
-  return digits == std::round(digits) && std::abs(exponent) < 14;  // Within float16's normal range.
+  const double digits = std::frexp(value, &exponent) * 256;
+  return digits == std::round(digits) && std::abs(exponent) < 14;
 }
 
 // Null unless the op on packed pairs gives the same bits. A number keeps float32's precision in eager.

@@ -11,8 +11,8 @@ namespace {
 // Whether it is large, contiguous along `axis` and strided along `other`, and can be turned. A store can be
 // only where a block has one tile.
 bool liesAlong(const Problem& problem, const Access& access, int axis, int other) {
-  constexpr int64_t kLongestDirectStride =
-      4;  // As for an image's colours, whose tiles would have no vectors.
+  // As between an image's pixels. Tiles of so few colours would be read without vectors.
+  constexpr int64_t kLongestDirectStride = 4;
   const ElementGraph& graph = problem.graph;
   const bool can_turn = access.load ? graph.loadedIndicesOf(graph.nodes[*access.load]).empty()
                                     : graph.reductions.empty() && !access.tensor->definition()->is<Scatter>();

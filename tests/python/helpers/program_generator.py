@@ -414,7 +414,8 @@ def _sort(g, a):
         f"{a}.argsort(dim={dim}, descending={down}, stable=True)",
         f"{a}.topk({g.pick(1, 2, 3, 20)}, {dim}, {down})[0].detach()",
         f"{a}.kthvalue({g.pick(1, 2, 5)}, {dim}, {down})[0].detach()",
-        f"{a}.median({dim}, {down})[0].detach()",
+        # Eager's CPU kernel reads garbage along a stride of 0.
+        f"{a}.contiguous().median({dim}, {down})[0].detach()",
     ]
     g.add(g.pick(*ops), jumps=True)
 
