@@ -79,8 +79,11 @@ void ElementEmitter::redirect(NodeId id, std::function<Value()> read) {
 }
 
 void ElementEmitter::redirectVector(NodeId id, const std::function<Value()>& read) {
-  redirect(id, [this, read] { return Value{read().text + indexer_.laneSubscript(), Value::kPerLane}; });
-  redirected_vectors_[id] = read;
+  redirect(id, nullptr);
+  if (read) {
+    redirected_[id] = [this, read] { return Value{read().text + indexer_.laneSubscript(), Value::kPerLane}; };
+    redirected_vectors_[id] = read;
+  }
 }
 
 std::string ElementEmitter::vectorType(DataType dtype) const {

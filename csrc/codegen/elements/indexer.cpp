@@ -37,10 +37,10 @@ void Indexer::openLaneLoop() {
   setLanes(lanes_);
 }
 
-AxisSet Indexer::laneAxes() {
+AxisSet Indexer::laneAxes() const {
   AxisSet axes = 0;
   for (int axis = 0; axis < std::ssize(coordinates_) && lanes_ > 1; ++axis) {
-    axes |= separateLane(coordinates_[axis]).dependsOn(lane_) ? axisBit(axis) : 0;
+    axes |= coordinates_[axis].dependsOn(lane_) ? axisBit(axis) : 0;
   }
   return axes;
 }
@@ -101,8 +101,11 @@ Sym Indexer::separateLane(const Sym& value) {
     return value;
   }
   return value.mapAtoms([&](const AtomPtr& atom) {
-    if ((atom->kind != Atom::Kind::FloorDiv && atom->kind != Atom::Kind::Mod) ||
-        !atom->left.dependsOn(lane_)) {
+    if (atom->kind == Atom::Kind::Min || atom->kind == Atom::Kind::Max) {
+      return Sym(atom).dependsOn(lane_) ? atom->rebuild(separateLane(atom->left), separateLane(atom->right))
+                                        : Sym(atom);
+    }
+    if (atom->isVariable() || !atom->left.dependsOn(lane_)) {
       return Sym(atom);
     }
     const Sym dividend = separateLane(atom->left);

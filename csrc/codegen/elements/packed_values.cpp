@@ -52,6 +52,9 @@ std::string ElementEmitter::packed(NodeId id) {
   if (const Value* known = code_.recall(key)) {
     return known->text;
   }
+  if (const auto found = redirected_vectors_.find(id); found != redirected_vectors_.end()) {
+    return found->second().text;
+  }
   if (isLoadOfVector(id)) {
     const LaneAccess access = analyze(id);
     if (access.kind != LaneAccess::Kind::Uniform || indexer_.lanes() == 1) {
@@ -107,18 +110,15 @@ bool ElementEmitter::picksByLane(const Node& node) {
 void ElementEmitter::keepPacked(NodeId id, const std::vector<NodeId>& shared) {
   const Node& node = graph_.nodes[id];
   const int depth = code_.depth();
-  Value vector;
-  if (const Value* known = code_.recall(concat("packed ", id))) {
-    vector = *known;
-  } else if (const auto found = redirected_vectors_.find(id); found != redirected_vectors_.end()) {
-    vector = found->second();
-  } else if (!redirected_.contains(id) && pairedOperator(node, graph_) != nullptr) {
-    vector = {packed(id)};
-  } else if (isLoadOfVector(id) && analyze(id).kind == LaneAccess::Kind::Consecutive) {
-    vector = code_.define("auto", "v", loadVector(id, analyze(id)));
+  Value vector{"", depth};
+  if (isLoadOfVector(id) && code_.recall(concat("packed ", id)) == nullptr &&
+      analyze(id).kind == LaneAccess::Kind::Consecutive) {
+    vector = loadVector(id, analyze(id));  // It may leave the loops that it does not vary in.
   } else {
-    vector =
-        code_.define("auto", "v", {shared.empty() ? packed(id) : packedLanes(id, node.dtype, shared), depth});
+    vector.text = shared.empty() ? packed(id) : packedLanes(id, node.dtype, shared);
+  }
+  if (vector.text.ends_with(')')) {  // A call, and not yet a variable.
+    vector = code_.define("auto", "v", vector);
   }
   code_.remember(concat("packed ", id), vector, depth);
   code_.remember(concat("lane of ", id), {vector.text + "[lane]", Value::kPerLane}, depth);
@@ -152,7 +152,8 @@ void ElementEmitter::packPairs(const std::vector<NodeId>& values) {
     }
     for (const NodeId operand : node.operands) {
       if (graph_.nodes[operand].dtype == node.dtype && varies(operand)) {
-        keepPacked(operand, is_at_hand(operand) ? std::vector<NodeId>() : shared_behind(operand));
+        const bool is_computed = !is_at_hand(operand) && !graph_.nodes[operand].operands.empty();
+        keepPacked(operand, is_computed ? shared_behind(operand) : std::vector<NodeId>());
       }
     }
     keepPacked(id, {});

@@ -157,16 +157,19 @@ std::function<Value()> Staging::fetchToSharedMemory(NodeId load, const LaneAcces
 
 void Staging::setActive(bool active) {
   for (const auto& [load, read] : readers_) {
-    active ? out_.elements.redirectVector(load, read) : out_.elements.redirect(load, nullptr);
+    out_.elements.redirectVector(load, active ? read : nullptr);
   }
-  for (const NodeId id : has_kept_values_ ? out_.tiling.kept : std::vector<NodeId>()) {
-    const std::function<Value()> read = [this, id] { return Value{keptValue(id), Value::kPerLane}; };
-    out_.elements.redirect(id, active ? read : nullptr);
+  for (const NodeId id : out_.tiling.kept) {
+    const std::function<Value()> read = [this, id] { return keptValue(id); };
+    out_.elements.redirect(id, active && has_kept_values_ ? read : nullptr);
   }
 }
 
-std::string Staging::keptValue(NodeId id) {
-  return concat("kept", id, "[", out_.print(out_.column.step), "][", out_.print(out_.indexer.lane()), "]");
+// One that all lanes share may be needed outside a loop over them.
+Value Staging::keptValue(NodeId id) {
+  const bool is_by_lane = (out_.graph.nodes[id].axes & out_.indexer.laneAxes()) != 0;
+  return {concat("kept", id, "[", out_.print(out_.column.step), is_by_lane ? "][lane]" : "][0]"),
+          is_by_lane ? Value::kPerLane : step_depth_};
 }
 
 void Staging::keepValues() {
@@ -174,7 +177,7 @@ void Staging::keepValues() {
     out_.code.line(concat(cudaName(widened(out_.graph.nodes[id].dtype)), " kept", id, "[",
                           out_.tiling.columns.steps, "][", out_.tiling.lanes(), "];"),
                    0);
-    out_.code.line(concat(keptValue(id), " = ", out_.elements.value(id).text, ";"));
+    out_.code.line(concat(keptValue(id).text, " = ", out_.elements.value(id).text, ";"));
   }
 }
 

@@ -34,7 +34,7 @@ class Staging {
   void prefetch();
   // Reads the turned operands' tiles along their own fast axis into shared memory.
   void fetchTiles();
-  std::string keptValue(NodeId id);
+  Value keptValue(NodeId id);
   std::string slotInStash(NodeId load, const Sym& round);
   std::function<Value()> fetchToRegisters(NodeId load, const LaneAccess& access);
   std::function<Value()> fetchToSharedMemory(NodeId load, const LaneAccess& access, const Sym& round);

@@ -213,6 +213,26 @@ def test_gathered_values_are_packed(dim, width):
     assert "halves/pairs.cuh" in segment.source
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_rows_at_computed_places_are_read_as_vectors(dynamic):
+    def program(a, b, x):
+        return (a * b)[(torch.arange(x.shape[0], device=x.device) - 3).abs()] + x
+
+    args = [quarters(rows, 64, dtype=torch.bfloat16) for rows in (50, 50, 40)]
+    (segment,) = check(program, *args, kernels_are=ONE, dynamic=dynamic).segments
+    assert "load(" not in segment.source
+
+
+def test_a_costly_value_that_lanes_share_picks_packed_rows_in_a_later_pass():
+    def program(x, s, a, b):
+        k = s.sin().abs() * 3
+        total = (x * k[..., None]).sum((1, 2), keepdim=True)
+        return (a * b)[k.long()] + total * k[..., None]
+
+    x, a, b = (quarters(*shape, dtype=torch.bfloat16) for shape in ((6, 4, 64), (5, 64), (5, 64)))
+    check(program, x, quarters(6, 4), a, b, kernels_are=["InnerPersistent"], atol=1e-3, rtol=1e-4)
+
+
 def test_what_a_packed_value_shares_with_others_is_computed_once():
     def program(x, y):
         wide = x.float().atan()

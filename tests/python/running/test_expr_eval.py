@@ -124,7 +124,7 @@ def test_a_slice_of_an_updated_tensor_with_an_odd_pitch_feeds_a_vectorised_kerne
     table, x = quarters(rows, 4097, dtype=torch.bfloat16), quarters(3, rows, 4096, dtype=torch.bfloat16)
     report = check(program, table, x, aten=["scale_and_count"] * (update == "in ATen"))
     (source,) = [segment.source for segment in report.segments if "add" in segment.ops]
-    assert "storeVector<8, 16>" in source
+    assert "storePacked<16>" in source
 
 
 def test_a_channels_last_convolution_is_read_as_it_lies():
