@@ -33,7 +33,7 @@ void flushTiles(Emission& out) {
           {concat("loadVector<", lanes, ", ", std::min(lanes * sizeOf(dtype), kVectorBytes), ">(",
                   placeOf(number), " + (", writer.print(out.placeAcrossTile(writer, dtype)), "))"),
            writer.code.depth()});
-      writer.elements.redirectVector(store.value, [vector] { return vector; });
+      writer.elements.redirectVector(store.value, [vector] { return Value{vector}; });
     }
     writer.elements.store(stores, "");
   });
