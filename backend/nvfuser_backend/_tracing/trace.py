@@ -31,6 +31,7 @@ from .rewrites.embedding_bags import replace_embedding_bags
 from .rewrites.identities import remove_identities
 from .rewrites.input_aliases import view_updated_inputs
 from .rewrites.interpolation import replace_interpolations
+from .rewrites.possible_views import LostViewError, settle_possible_views
 from .rewrites.untraceable_updates import untraceable_update
 from .rewrites.written_attention import replace_written_attention
 from .unused_outputs import without_zero_gradients
@@ -65,13 +66,24 @@ def trace(module: GraphModule, example_inputs: Sequence[Any], options: Options, 
     guard_attention_kernels(parts)
     remove_identities(module, parts)
     if update := next(filter(None, map(untraceable_update, parts)), None):
-        reason = f"PyTorch would mistrace {update[0]}"
-        return Traced(in_eager(module, reason, update[1]), reason)
+        return _mistraced(module, *update)
+    _rewrite(module, parts, options)
+    try:
+        return _trace_rewritten(module, example_inputs, options, compiler)
+    except LostViewError as error:
+        return _mistraced(module, str(error), "")
 
-    generates = options.target != "aten"
+
+def _mistraced(module: GraphModule, what: str, line: str) -> Traced:
+    reason = f"PyTorch would mistrace {what}"
+    return Traced(in_eager(module, reason, line), reason)
+
+
+def _rewrite(module: GraphModule, parts: list[GraphModule], options: Options) -> None:
     for part in parts:
+        settle_possible_views(part)
         replace_bincounts(part)
-    if generates:
+    if options.target != "aten":
         for part in parts if options.generate_products is not False else ():
             replace_written_attention(part)
         simplify_attention(module, options.fallback_random, options.generate_products is not False)
@@ -79,6 +91,12 @@ def trace(module: GraphModule, example_inputs: Sequence[Any], options: Options, 
             replace_interpolations(part)
             replace_complex_products(part)
             replace_embedding_bags(part)
+
+
+def _trace_rewritten(
+    module: GraphModule, example_inputs: Sequence[Any], options: Options, compiler: Compiler
+) -> Traced:
+    generates = options.target != "aten"
     cache = CacheUse(module, options, compiler)
     input_count = len(example_inputs)  # AOTAutograd keeps its compilers, which must not keep the inputs.
 

@@ -513,6 +513,8 @@ def _normalize(g, a):
                 affine = f"{weight}.clone(), {bias}.clone()"
             g.add(f"F.batch_norm({x}, None, None, {affine}, True, eps=0.5)", rounds=True)
         else:
+            # Eager's backward pass on the CPU crashes on a channels-last input that needs no gradient.
+            x += "" if g.values[a][0].requires_grad else ".contiguous()"
             g.add(f"F.group_norm({x}, {g.pick(1, 2, 3)}, {weights(1)}, {weights(1)}, 0.5)", rounds=True)
 
 

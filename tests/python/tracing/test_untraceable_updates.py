@@ -171,3 +171,43 @@ def test_an_identity_does_not_hide_an_update_of_a_mask():
 
     args = quarters(1, 2, 8, 8), quarters(8)
     torch.testing.assert_close(compiled(program)(*args), program(*args))
+
+
+def test_as_strided_of_an_updated_permuted_tensor():
+    def program(x):
+        y = (x * 2).cumsum_(0)
+        return y.as_strided((4,), (1,)) + 1
+
+    check(program, quarters(4, 4).t(), aten=["graph"])
+
+
+# Each is traced as a new contiguous tensor, whatever the strides of the old one.
+RESTRIDING = {
+    "cumsum_": lambda x: x.cumsum_(0),
+    "masked_fill_": lambda x: x.masked_fill_(x > 0, 1),
+    "index_copy_": lambda x: x.index_copy_(1, torch.arange(2, device=x.device), x[:, 2:] * 3),
+}
+
+
+def between_updates(update, possible_view):
+    def program(x):
+        RESTRIDING[update](x)
+        y = possible_view(x)
+        y.add_(1)
+        x.mul_(3)
+        return y.flatten() + 0
+
+    return program
+
+
+@pytest.mark.parametrize("update", RESTRIDING)
+def test_contiguous_between_updates_copies_only_where_eager_does(update):
+    check(between_updates(update, lambda x: x.t().contiguous()), quarters(4, 4).t())
+    check(between_updates(update, lambda x: x.transpose(1, -1).contiguous()), quarters(4, 6)[:, :4])
+    check(between_updates(update, lambda x: torch.reshape(x[None], (-1,))), quarters(4, 4).t())
+
+
+def test_a_reshape_between_updates_that_cannot_be_traced_as_a_view(caplog):
+    check(between_updates("cumsum_", lambda x: x.t().flatten()), quarters(4, 4).t(), aten=["graph"])
+    (warning,) = warnings_in(caplog)
+    assert "an update through `flatten`" in warning
