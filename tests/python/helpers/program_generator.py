@@ -12,7 +12,7 @@ import random
 import torch
 
 from generated_program import Program, magnitude, names_in, run, without_dead_lines
-from support import TINY
+from support import DEVICE, TINY
 
 _HALVES = (torch.bfloat16, torch.float16)
 _DTYPES = (
@@ -42,7 +42,9 @@ class Generator:
         self.numbers = torch.Generator().manual_seed(seed)
         self.backward = self.chance(0.3)
         calls = tuple({} for _ in range(3 if self.chance(0.2) else 1))
-        options = {"fuse_resize_with_index": self.chance(0.85), **(TINY if self.chance(0.6) else {})}
+        options = {"fuse_resize_with_index": self.chance(0.85)}
+        # TINY means the emulator, and a run with a GPU is there to test the GPU.
+        options |= TINY if self.chance(0.6) and DEVICE != "cuda" else {}
         self.program = Program((), (), calls, len(calls) > 1, {}, options)
         self.values = {}  # For each name, its tensor in each call.
         self.usable = []
