@@ -1,5 +1,6 @@
 """Calls that are bound by the host replay a CUDA graph, and nothing else about them changes."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -108,6 +109,7 @@ def test_replays_draw_what_plain_runs_draw():
 
 
 def test_training_replays_and_keeps_the_activations_of_unfinished_steps():
+    gc.collect()  # Recording waits five steps for the gradients of other tests' models to die.
     model = stack()
     compiled = graphed(model)
     with counting() as grown:
