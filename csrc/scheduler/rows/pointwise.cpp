@@ -61,27 +61,28 @@ std::optional<Tiling> stepAlongRepeats(const Problem& problem, int64_t threads) 
   constexpr int64_t kSteps = 4;
   constexpr int64_t kFewestBytes = 8;  // For one element.
   const int fastest = problem.axes.back();
-  std::vector<int> repeats = problem.axes;
+  AxisSet repeats = axisBits(problem.axes);
   int64_t bytes = 0;
   for (const Access& access : problem.accesses) {
-    const auto moves_along = [&](int axis) { return access.strides[axis] != 0; };
-    if (access.load && access.strides[fastest] == 1 && !std::ranges::all_of(problem.axes, moves_along) &&
+    // Not by its strides, which are 0 along a loaded index too.
+    const AxisSet moves_along = problem.graph.axesOf(access.offset);
+    if (access.load && access.strides[fastest] == 1 && !problem.axesAmong(~moves_along).empty() &&
         access.bytes > static_cast<double>(problem.device.shared_bytes_per_block)) {
-      std::erase_if(repeats, moves_along);
+      repeats &= ~moves_along;
       bytes += access.elementBytes();
     }
   }
   // The compiler would repeat a function with branches, such as a sine, in each step.
   const auto is_repeated_call = [&](const Node& node) {
-    return (node.axes & axisBit(fastest)) != 0 && (node.axes & axisBits(repeats)) == 0 &&
+    return (node.axes & axisBit(fastest)) != 0 && (node.axes & repeats) == 0 &&
            instructionsOf(node) >= 20;
   };
   if (bytes < kFewestBytes || std::ranges::any_of(problem.graph.nodes, is_repeated_call) ||
-      problem.oracle.estimate(problem.graph.count(axisBits(repeats))) < 2 * kSteps) {
+      problem.oracle.estimate(problem.graph.count(repeats)) < 2 * kSteps) {
     return std::nullopt;
   }
-  Tiling tiling{.rows = {.axes = problem.axesAmong(~axisBits(repeats)), .threads = threads},
-                .columns = {.axes = repeats},
+  Tiling tiling{.rows = {.axes = problem.axesAmong(~repeats), .threads = threads},
+                .columns = {.axes = problem.axesAmong(repeats)},
                 .rows_fastest = true};
   problem.vectorize(tiling.rows, false);
   tiling.columns.steps = std::min(stepsInFlight(problem, tiling, 128), problem.steps(kSteps));

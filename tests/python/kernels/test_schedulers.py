@@ -146,6 +146,12 @@ def test_large_broadcast_operands_are_read_once_for_several_steps(heads):
     assert "fastest; columns: axes [0], 1 lanes, 1 threads, 4 steps" in text
 
 
+def test_operands_that_are_read_through_an_index_are_not_taken_for_broadcast():
+    x, y, at = randn(66 * SCALE, 64), randn(66 * SCALE, 64), randint(66 * SCALE, 132 * SCALE)
+    text = scheduled(lambda x, y, at: x[at] * y[at], x, y, at, kernels_are=["PointWise"])
+    assert "rows: axes []" in text
+
+
 def test_the_gradient_of_a_large_bias_on_scores_joins_the_softmaxs():
     shapes = (5, 3, 17 * SCALE, 19 * SCALE), (3, 17 * SCALE, 19 * SCALE)
     args = [randn(*shape).requires_grad_() for shape in shapes]
