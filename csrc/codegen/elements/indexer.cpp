@@ -37,12 +37,13 @@ void Indexer::openLaneLoop() {
   setLanes(lanes_);
 }
 
-AxisSet Indexer::laneAxes() const {
-  AxisSet axes = 0;
+bool Indexer::variesByLane(const Node& node) const {
   for (int axis = 0; axis < std::ssize(coordinates_) && lanes_ > 1; ++axis) {
-    axes |= coordinates_[axis].dependsOn(lane_) ? axisBit(axis) : 0;
+    if ((node.axes & axisBit(axis)) != 0 && coordinates_[axis].dependsOn(lane_)) {
+      return true;
+    }
   }
-  return axes;
+  return false;
 }
 
 Sym Indexer::variable(const std::string& name, const Sym& extent, const Sym& reach) {

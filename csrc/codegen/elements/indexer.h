@@ -74,8 +74,8 @@ class Indexer {
   int64_t lanes() const { return lanes_; }
   const Sym& lane() const { return lane_; }
   void openLaneLoop();
-  // Those whose coordinates may differ between a thread's lanes. It adds no guard.
-  AxisSet laneAxes() const;
+  // Whether it moves along an axis whose coordinate may differ between a thread's lanes. It adds no guard.
+  bool variesByLane(const Node& node) const;
   // For an array with an element for each lane.
   const char* laneSubscript() const { return lanes_ > 1 ? "[lane]" : "[0]"; }
 

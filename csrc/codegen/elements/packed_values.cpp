@@ -41,7 +41,7 @@ const char* pairedOperator(const Node& node, const ElementGraph& graph) {
 // An index that each lane loads for itself exists only inside a loop over them.
 bool ElementEmitter::isLoadOfVector(NodeId id) {
   const Node& node = graph_.nodes[id];
-  const auto is_by_lane = [&](NodeId index) { return (graph_.nodes[index].axes & indexer_.laneAxes()) != 0; };
+  const auto is_by_lane = [&](NodeId index) { return indexer_.variesByLane(graph_.nodes[index]); };
   return node.kind == Node::Kind::Load && !redirected_.contains(id) &&
          std::ranges::none_of(graph_.loadedIndicesOf(node), is_by_lane);
 }
@@ -125,8 +125,7 @@ void ElementEmitter::keepPacked(NodeId id, const std::vector<NodeId>& shared) {
 }
 
 void ElementEmitter::packPairs(const std::vector<NodeId>& values) {
-  const AxisSet lane_axes = indexer_.laneAxes();
-  const auto varies = [&](NodeId id) { return (graph_.nodes[id].axes & lane_axes) != 0; };
+  const auto varies = [&](NodeId id) { return indexer_.variesByLane(graph_.nodes[id]); };
   const auto is_at_hand = [&](NodeId id) { return redirected_.contains(id) || finishedLane(id) != nullptr; };
   // What is computed on the way to `id`, and is needed without it too.
   const auto shared_behind = [&](NodeId id) {

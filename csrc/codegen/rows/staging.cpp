@@ -167,7 +167,7 @@ void Staging::setActive(bool active) {
 
 // One that all lanes share may be needed outside a loop over them.
 Value Staging::keptValue(NodeId id) {
-  const bool is_by_lane = (out_.graph.nodes[id].axes & out_.indexer.laneAxes()) != 0;
+  const bool is_by_lane = out_.indexer.variesByLane(out_.graph.nodes[id]);
   return {concat("kept", id, "[", out_.print(out_.column.step), is_by_lane ? "][lane]" : "][0]"),
           is_by_lane ? Value::kPerLane : step_depth_};
 }
