@@ -30,6 +30,7 @@ def as_accurate(result: Tensor, eager: Tensor, exact: Tensor) -> bool:
     """True if `result` is about as near the float32 reference as eager is. NaN never is."""
     if not result.is_floating_point():
         return torch.equal(result, eager)
+    exact = exact.float()  # A program that casts to float8 does so in the reference too.
     slack = 1e-5 if result.dtype == torch.float32 else 1e-3
     return (
         relative_error(result, exact) <= 2 * relative_error(eager, exact) + slack
