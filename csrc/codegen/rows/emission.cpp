@@ -80,15 +80,16 @@ void Emission::openStepLoop(int unroll) {
 }
 
 void Emission::acrossTiles(const std::function<void(Emission& turned)>& emit) {
-  const int64_t side = tiling.tileSide();
   const int64_t lanes = tiling.transposed_lanes;
-  const int64_t across = tiling.threads() / (side / lanes);
-  const Tiling exchanged{.rows = {.axes = tiling.columns.axes,
-                                  .lanes = lanes,
-                                  .threads = side / lanes,
-                                  .blocks = tiling.columns.blocks},
-                         .columns = {.axes = tiling.rows.axes, .threads = across, .steps = side / across},
-                         .rows_fastest = true};
+  const int64_t along = tiling.tileWidth() / lanes;
+  const int64_t across = tiling.threads() / along;
+  const Tiling exchanged{
+      .rows = {.axes = tiling.columns.axes,
+               .lanes = lanes,
+               .threads = along,
+               .blocks = tiling.columns.blocks},
+      .columns = {.axes = tiling.rows.axes, .threads = across, .steps = tiling.tileHeight() / across},
+      .rows_fastest = true};
   Emission turned(kernel, graph, exchanged, shared, code.nested());
   turned.row.block = column.block;
   if (column.round != 0) {

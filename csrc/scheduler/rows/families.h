@@ -36,10 +36,11 @@ Tiling reductionAxes(const Problem& problem, bool in_order = false);
 // How many steps keep about `bytes` of a thread's loads in flight.
 int64_t stepsInFlight(const Problem& problem, const Tiling& tiling, int64_t bytes);
 
-// Square tiles with the rows fastest, in which the accesses that are contiguous along the columns are turned
-// in shared memory. None if there are no such accesses, or if they would not fill tiles.
-std::optional<Tiling> squareTiles(const Problem& problem, std::vector<int> rows, std::vector<int> columns,
-                                  int64_t most_threads);
+// Tiles with the rows fastest, in which the accesses that are contiguous along the columns are turned
+// in shared memory. None if there are no such accesses, or if they would not fill tiles. Tiles are square, or
+// for elementwise work with few columns, narrow.
+std::optional<Tiling> turningTiles(const Problem& problem, std::vector<int> rows, std::vector<int> columns,
+                                   int64_t most_threads);
 
 // The fewest threads, a power of two or whole warps, that cover `vectors` in at most `steps` steps.
 // Sets the steps to as few as then suffice.

@@ -55,14 +55,23 @@ std::optional<int64_t> vectorsOfParameters(const Problem& problem) {
   return run && *run % lanes == 0 ? std::optional(*run / lanes) : std::nullopt;
 }
 
+// Many gathers keep a thread's loads in flight by themselves. Repeated, they fill its registers.
+int64_t mostSteps(const Problem& problem, const Tiling& tiling, int64_t usual = 4) {
+  if (problem.gathersAlong(axisBits(problem.axes)) >= 16) {
+    return problem.steps(1);
+  }
+  return problem.steps(problem.gathersByLane(problem.axes.back(), tiling.lanes()) >= 4 ? 2 : usual);
+}
+
 // Operands that are broadcast along some axes, but too large for L1, could cost L2 more than the rest costs
 // memory. A thread's steps then go along those axes, so that it reads such operands once for all.
 std::optional<Tiling> stepAlongRepeats(const Problem& problem, int64_t threads) {
-  constexpr int64_t kSteps = 4;
+  constexpr int64_t kFewestRepeats = 8;
   constexpr int64_t kFewestBytes = 8;  // For one element.
   const int fastest = problem.axes.back();
   AxisSet repeats = axisBits(problem.axes);
   int64_t bytes = 0;
+  double all_bytes = 0;
   for (const Access& access : problem.accesses) {
     // Not by its strides, which are 0 along a loaded index too.
     const AxisSet moves_along = problem.graph.axesOf(access.offset);
@@ -70,22 +79,24 @@ std::optional<Tiling> stepAlongRepeats(const Problem& problem, int64_t threads) 
         access.bytes > static_cast<double>(problem.device.shared_bytes_per_block)) {
       repeats &= ~moves_along;
       bytes += access.elementBytes();
+      all_bytes += access.bytes;
     }
   }
   // The compiler would repeat a function with branches, such as a sine, in each step.
   const auto is_repeated_call = [&](const Node& node) {
-    return (node.axes & axisBit(fastest)) != 0 && (node.axes & repeats) == 0 &&
-           instructionsOf(node) >= 20;
+    return (node.axes & axisBit(fastest)) != 0 && (node.axes & repeats) == 0 && instructionsOf(node) >= 20;
   };
   if (bytes < kFewestBytes || std::ranges::any_of(problem.graph.nodes, is_repeated_call) ||
-      problem.oracle.estimate(problem.graph.count(repeats)) < 2 * kSteps) {
+      problem.oracle.estimate(problem.graph.count(repeats)) < kFewestRepeats) {
     return std::nullopt;
   }
   Tiling tiling{.rows = {.axes = problem.axesAmong(~repeats), .threads = threads},
                 .columns = {.axes = problem.axesAmong(repeats)},
                 .rows_fastest = true};
   problem.vectorize(tiling.rows, false);
-  tiling.columns.steps = std::min(stepsInFlight(problem, tiling, 128), problem.steps(kSteps));
+  // The blocks of the next steps come too late to find large operands in L2.
+  const int64_t steps = 4 * all_bytes > static_cast<double>(problem.device.cache_bytes) ? 8 : 4;
+  tiling.columns.steps = std::min(stepsInFlight(problem, tiling, 128), mostSteps(problem, tiling, steps));
   limitRegisters(tiling, problem, 96);
   return tiling.lanes() == problem.widestLanes(fastest) && tiling.columns.steps > 1 ? std::optional(tiling)
                                                                                     : std::nullopt;
@@ -138,7 +149,7 @@ Tiling tilePointWise(const Problem& problem, int64_t threads) {
     const std::optional<int64_t> period = vectorsOfParameters(problem);
     const int64_t bytes_in_flight = period && threads % *period == 0 ? 64 : 32;
     tiling.columns.steps =
-        std::min<int64_t>(stepsInFlight(problem, tiling, bytes_in_flight), problem.steps(4));
+        std::min(stepsInFlight(problem, tiling, bytes_in_flight), mostSteps(problem, tiling));
   }
   if (by_rows) {
     // One step more is better than a second, nearly idle block.

@@ -56,8 +56,24 @@ size_t Problem::collapsibleAxes(const Sym& value, const std::vector<int>& group)
   return count;
 }
 
+int64_t Problem::gathersAlong(AxisSet set) const {
+  const auto moves = [&](NodeId index) { return (graph.nodes[index].axes & set) != 0; };
+  return std::ranges::count_if(graph.nodes, [&](const Node& node) {
+    return node.kind == Node::Kind::Load && std::ranges::any_of(graph.loadedIndicesOf(node), moves);
+  });
+}
+
+bool Problem::isBoundByStore(int axis) const {
+  const auto is_small = [&](const Access& access) {
+    return !access.load || 2 * access.bytes <= accesses.front().bytes;
+  };
+  return graph.reductions.empty() && !graph.stores.empty() && accesses.front().strides[axis] == 1 &&
+         std::ranges::all_of(accesses, is_small);
+}
+
 int64_t Problem::widestLanes(int axis) const {
-  constexpr int64_t kMostLanes = 8;
+  // A lane keeps registers for each of its gathers.
+  const int64_t most_lanes = gathersByLane(axis, 4) >= 16 ? 1 : gathersByLane(axis, 8) >= 4 ? 4 : 8;
   int64_t narrowest = kVectorBytes;
   int64_t widest = 1;
   for (const Access& access : accesses) {
@@ -69,7 +85,9 @@ int64_t Problem::widestLanes(int axis) const {
   // Lanes that all read the same elements share those loads.
   const auto is_still = [&](const Access& access) { return !isMajor(access) || access.strides[axis] == 0; };
   narrowest = std::ranges::all_of(accesses, is_still) ? 4 : narrowest;
-  return Leaning::shifted(std::min({kMostLanes, kVectorBytes / narrowest, 2 * kVectorBytes / widest}),
+  // A store of two vectors fills half of each sector with either, which shows if the loads are smaller.
+  narrowest = isBoundByStore(axis) ? accesses.front().elementBytes() : narrowest;
+  return Leaning::shifted(std::min({most_lanes, kVectorBytes / narrowest, 2 * kVectorBytes / widest}),
                           leaning.lanes);
 }
 

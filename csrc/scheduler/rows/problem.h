@@ -41,6 +41,12 @@ class Problem {
   // How many of the innermost of `group` act as one axis in `value`.
   size_t collapsibleAxes(const Sym& value, const std::vector<int>& group) const;
 
+  // How many loads go through an index that moves along one of these axes.
+  int64_t gathersAlong(AxisSet set) const;
+  // Those that each lane of a vector along `axis` makes for itself. All do, if it may leave its run.
+  int64_t gathersByLane(int axis, int64_t lanes) const {
+    return gathersAlong(oracle.estimate(graph.extents[axis]) % lanes == 0 ? axisBit(axis) : axisBits(axes));
+  }
   // The most lanes worth having along `axis`.
   int64_t widestLanes(int axis) const;
   // Sets the lanes of the fastest spread, and its head if it must and may be peeled.
@@ -57,6 +63,8 @@ class Problem {
 
  private:
   void sortAxes();
+  // Whether it is elementwise, and its largest store lies along `axis` and moves twice as much as any load.
+  bool isBoundByStore(int axis) const;
 };
 
 inline int64_t ceilDiv(int64_t dividend, int64_t divisor) {

@@ -105,7 +105,7 @@ std::optional<Tiling> chooseTiled(const Problem& problem) {
   if (rows.empty() || columns.empty() || std::ranges::none_of(problem.accesses, follows_rows)) {
     return std::nullopt;
   }
-  std::optional<Tiling> tiling = squareTiles(problem, rows, columns, 128);
+  std::optional<Tiling> tiling = turningTiles(problem, rows, columns, 128);
   if (tiling) {
     limitRegisters(*tiling, problem, 96);
     splitIfFew(*tiling, problem);

@@ -13,7 +13,8 @@ int64_t stateWords(const ElementGraph& graph, const Reduction& reduction, bool w
 }
 
 Sym placeInTile(const Tiling& tiling, DataType dtype, const Sym& row, const Sym& column) {
-  return row * tiling.tileSide() + floorDiv(row, tiling.rows.lanes) * (kVectorBytes / sizeOf(dtype)) + column;
+  return row * tiling.tileWidth() + floorDiv(row, tiling.rows.lanes) * (kVectorBytes / sizeOf(dtype)) +
+         column;
 }
 
 SharedMemory::SharedMemory(const ElementGraph& graph, const Tiling& tiling, bool wide, int64_t start) {
@@ -21,7 +22,7 @@ SharedMemory::SharedMemory(const ElementGraph& graph, const Tiling& tiling, bool
   const int64_t stash = tiling.lanes() * tiling.threads() * tiling.columns.steps *
                         (tiling.residence == Residence::SharedAhead ? 2 : 1);
   const auto tile = [&](DataType dtype) {
-    return placeInTile(tiling, dtype, tiling.tileSide(), 0).constantTerm();
+    return placeInTile(tiling, dtype, tiling.tileHeight(), 0).constantTerm();
   };
   for (const NodeId load : tiling.staged) {
     const DataType dtype = graph.nodes[load].dtype;

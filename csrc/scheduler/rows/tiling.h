@@ -67,7 +67,8 @@ struct Tiling {
     return residence == Residence::Tiles && std::ranges::count(staged, load) > 0;
   }
   bool stagesStore(int number) const { return std::ranges::count(staged_stores, number) > 0; }
-  int64_t tileSide() const { return rows.threads * rows.lanes; }
+  int64_t tileHeight() const { return rows.threads * rows.lanes; }
+  int64_t tileWidth() const { return columns.threads * columns.steps; }
   bool splitsRows() const { return !clustered && columns.blocks && *columns.blocks != 1; }
 };
 

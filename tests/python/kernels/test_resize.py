@@ -36,6 +36,21 @@ def test_reflected_replicated_and_circular_pads():
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("mode", ["Reflection", "Replication"])
+@pytest.mark.parametrize(
+    ("shape", "widths"), [((2, 9), (8, 3)), ((2, 3, 4, 16), (2, 0, 3, 3)), ((2, 3, 4, 5), (1,) * 6)]
+)
+def test_the_gradients_of_reflected_and_replicated_pads_are_generated(shape, widths, mode, dynamic):
+    pad = getattr(torch.nn, f"{mode}Pad{len(widths) // 2}d")(widths)
+    check(lambda x: pad(x), randn(*shape).requires_grad_(), dynamic=dynamic)
+
+
+def test_the_gradient_of_a_reflected_pad_that_also_cuts_is_atens():
+    x = randn(2, 4, 9).requires_grad_()
+    check(lambda x: F.pad(x, (2, -1, 1, 1), "reflect"), x, aten=["reflection_pad2d_backward"])
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
 def test_a_reflected_pads_addresses_take_32_bits(dynamic):
     def program(x):
         return F.pad(x, (3, 1, 1, 2), mode="reflect")

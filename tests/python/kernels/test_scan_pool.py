@@ -66,6 +66,7 @@ def test_max_pool_breaks_ties_and_meets_nan_as_eager_does(settings, memory_forma
         {"kernel_size": 2},
         {"kernel_size": 3, "stride": 2, "padding": 1, "ceil_mode": True},
         {"kernel_size": (3, 2), "stride": 1, "padding": 1, "count_include_pad": False},
+        {"kernel_size": 3, "stride": 1, "padding": 1},
         {"kernel_size": 2, "stride": 3, "divisor_override": 3},
     ],
 )

@@ -134,6 +134,17 @@ def test_transposes_go_through_tiles():
     )
 
 
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.bfloat16, torch.float32, torch.float64])
+@pytest.mark.parametrize(("rows", "width"), [(600, 16), (601, 13), (1000, 8), (520, 5)])
+def test_few_columns_are_turned_in_narrow_tiles(rows, width, dtype):
+    def program(x, y):
+        total = y + x.t()
+        return (total, x * total.t()) if x.itemsize < 8 else total
+
+    x, y = (randint(10, *shape, dtype=dtype) for shape in ((rows, width), (width, rows)))
+    assert "tile" in scheduled(program, x, y, kernels_are=["Transpose"])
+
+
 def test_an_images_colours_need_no_tiles():
     image = randint(256, 20, 24, 40, 3, dtype=torch.uint8)
     scheduled(lambda x: (x.permute(0, 3, 1, 2) / 255).contiguous(), image, kernels_are=["PointWise"])
@@ -150,6 +161,21 @@ def test_operands_that_are_read_through_an_index_are_not_taken_for_broadcast():
     x, y, at = randn(66 * SCALE, 64), randn(66 * SCALE, 64), randint(66 * SCALE, 132 * SCALE)
     text = scheduled(lambda x, y, at: x[at] * y[at], x, y, at, kernels_are=["PointWise"])
     assert "rows: axes []" in text
+
+
+@pytest.mark.parametrize(("gathers", "lanes"), [(3, 8), (4, 4), (16, 1)])
+def test_many_gathers_for_each_lane_narrow_the_vectors(gathers, lanes):
+    def program(x, at):
+        return sum(x[:, each] for each in at)
+
+    x, at = randint(4, 300, 50, dtype=torch.bfloat16), randint(50, gathers, 64)
+    assert f"columns: axes [0, 1], {lanes} lanes" in scheduled(program, x, at, kernels_are=["PointWise"])
+
+
+def test_a_result_that_is_wider_than_its_operands_is_stored_in_single_vectors():
+    x = randn(40, 64, dtype=torch.bfloat16)
+    assert "4 lanes" in scheduled(lambda x: x.float() * 3, x, kernels_are=["PointWise"])
+    assert "8 lanes" in scheduled(lambda x: (x * 3).bfloat16(), x.float(), kernels_are=["PointWise"])
 
 
 def test_the_gradient_of_a_large_bias_on_scores_joins_the_softmaxs():

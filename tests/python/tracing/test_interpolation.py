@@ -31,20 +31,37 @@ def test_a_size_that_is_a_multiple_repeats_too():
     check(lambda x: F.interpolate(x, (x.shape[2] * 2, x.shape[3] * 4)), x)
 
 
+@pytest.mark.parametrize("align_corners", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "settings"),
+    [
+        ((2, 3, 5), {"scale_factor": 1.7, "mode": "linear"}),
+        ((2, 3, 5), {"scale_factor": 1.7, "mode": "linear", "recompute_scale_factor": True}),
+        ((2, 3, 23), {"size": 4, "mode": "linear"}),
+        ((2, 3, 5, 7), {"scale_factor": (2, 1.5), "mode": "bilinear"}),
+        ((2, 3, 5, 7), {"scale_factor": (1.0, 8.0), "mode": "bilinear"}),
+        ((2, 3, 4, 5, 6), {"size": 7, "mode": "trilinear"}),
+    ],
+)
+def test_the_gradient_of_a_linear_resize_is_gathered(shape, settings, align_corners):
+    x = randn(*shape).requires_grad_()
+    assert not scatters(check(lambda x: F.interpolate(x, align_corners=align_corners, **settings), x))
+
+
+def test_an_infinite_gradient_reaches_only_the_inputs_that_eagers_does():
+    x = randn(1, 8, 6, 6).contiguous(memory_format=torch.channels_last).requires_grad_()
+    factors = torch.ones(12, 12, device=DEVICE)
+    factors[5, 6] = torch.inf
+    check(lambda x, factors: bilinear(x) * factors, x, factors)
+
+
 @pytest.mark.parametrize(
     ("shape", "settings", "op"),
     [
         ((2, 3, 5, 7), {"scale_factor": 2.3}, "upsample_nearest2d"),
         ((2, 3, 9), {"size": 4, "mode": "nearest-exact"}, "_upsample_nearest_exact1d"),
-        ((2, 3, 5), {"scale_factor": 1.7, "mode": "linear"}, "upsample_linear1d"),
-        (
-            (2, 3, 5),
-            {"scale_factor": 1.7, "mode": "linear", "recompute_scale_factor": True},
-            "upsample_linear1d",
-        ),
-        ((2, 3, 5, 7), {"scale_factor": (2, 1.5), "mode": "bilinear"}, "upsample_bilinear2d"),
+        ((2, 3, 5, 7), {"size": (1, 9), "mode": "bilinear"}, "upsample_bilinear2d"),
         ((2, 3, 5, 7), {"size": (8, 4), "mode": "bicubic", "align_corners": True}, "upsample_bicubic2d"),
-        ((2, 3, 4, 5, 6), {"size": 7, "mode": "trilinear"}, "upsample_trilinear3d"),
     ],
 )
 def test_other_gradients_are_eagers_op(shape, settings, op):
@@ -89,13 +106,13 @@ def test_bytes_are_blended_by_eagers_op():
 
 
 @needs_gpu
-@pytest.mark.parametrize(("mode", "aten"), [("nearest", []), ("bilinear", ["upsample_bilinear2d_backward"])])
-def test_autocast_resizes_in_float32(mode, aten):
+@pytest.mark.parametrize("mode", ["nearest", "bilinear"])
+def test_autocast_resizes_in_float32(mode):
     def program(x):
         with torch.autocast("cuda"):
             return F.interpolate(x, scale_factor=2.0, mode=mode)
 
-    check(program, randn(2, 3, 5, 7, dtype=torch.float16).requires_grad_(), aten=aten)
+    check(program, randn(2, 3, 5, 7, dtype=torch.float16).requires_grad_())
 
 
 def test_in_a_checkpoint():
@@ -120,7 +137,8 @@ def test_dynamic_sizes_keep_the_scatter():
 def test_deterministic_mode_keeps_the_scatter():
     torch.use_deterministic_algorithms(True)
     try:
-        assert scatters(check(bilinear, randn(2, 3, 5, 7).requires_grad_()))
+        x = randn(2, 3, 5, 7).requires_grad_()
+        assert scatters(check(lambda x: F.interpolate(x, scale_factor=2.3), x))
     finally:
         torch.use_deterministic_algorithms(False)
 

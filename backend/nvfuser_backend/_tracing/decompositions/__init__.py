@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves
 from ..._interop.data_types import kernels_take
 
 # They register themselves.
-from . import adaptive_pooling, convolutions, elementwise, losses, movement, norms, sampling  # noqa: F401
+from . import adaptive_pooling, convolutions, elementwise, losses, movement, norms, padding, sampling  # noqa: F401
 from .pooling import POOLING
 from .refusals import eager_refuses
 from .registry import OURS, Decomposition, aten

@@ -159,9 +159,14 @@ def _max_pool_backward(grad: Tensor, x: Tensor, *settings: Any) -> Any:
 def _divisor(x: Tensor, axes: list[_Axis], count_padding: bool, override: int | None) -> Tensor | int:
     if override is not None:
         return override
+    margins = [axis.padding if count_padding else 0 for axis in axes]
+    if all(
+        a.padding == m and statically_known_true(a.overhang() <= m)
+        for a, m in zip(axes, margins, strict=True)
+    ):
+        return math.prod(axis.taps for axis in axes)
     counts = []
-    for axis in axes:
-        margin = axis.padding if count_padding else 0
+    for axis, margin in zip(axes, margins, strict=True):
         starts = axis.starts(x)
         counts.append((starts + axis.taps).clamp_max(axis.size + margin) - starts.clamp_min(-margin))
     return counts[0] * counts[1]
@@ -190,7 +195,14 @@ def _average_pool_backward(grad: Tensor, x: Tensor, *settings: Any) -> Any:
     if (axes := _axes(x, ceil_mode, taps, stride, padding, 1)) is None:
         return NotImplemented
     shares = wide(grad) / _divisor(x, axes, count_padding, divisor)
-    return _spread(x, axes, lambda row, column: shares[..., row, column])
+    if not all(axis.is_tiled() for axis in axes):
+        return _spread(x, axes, lambda row, column: shares[..., row, column])
+    rows, columns = axes
+    tiles = shares[..., None, :, None].expand(*shares.shape[:-1], rows.taps, -1, columns.taps)
+    spread = aten.constant_pad_nd(
+        tiles.flatten(-2).flatten(-3, -2), [0, -columns.overhang(), 0, -rows.overhang()]
+    )
+    return _laid_out_as(spread.to(x.dtype), x)
 
 
 POOLING: dict[Any, Callable[..., Any]] = {

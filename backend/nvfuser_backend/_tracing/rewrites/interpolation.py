@@ -19,6 +19,7 @@ from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import has_free_symbols, statically_known_true
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
+from .blend_gradient import LONGEST_AXIS, Blend, blend_gradient
 from .editing import redirect
 
 _Gradient = Callable[[Tensor], Tensor]
@@ -147,6 +148,11 @@ def _interpolate(
     factors = [_exact_factor(*axis) for axis in axes]
     if is_nearest and None not in factors:
         gradient = functools.partial(_sum_blocks, factors=factors, layout=suggest_memory_format(x))
+        return _with_gradient(x, result, gradient)
+    is_linear = gathers and not is_dynamic and mode.endswith("linear")
+    if is_linear and all(1 < size <= LONGEST_AXIS for size in (*x.shape[2:], *result.shape[2:])):
+        blends = [Blend.of(*axis, bool(align_corners)) for axis in axes]
+        gradient = functools.partial(blend_gradient, blends=blends, layout=suggest_memory_format(x))
         return _with_gradient(x, result, gradient)
     if gathers and (is_dynamic or is_deterministic):  # Most of ATen's gradients use atomics.
         return result
