@@ -20,9 +20,10 @@ struct Candidate {
 // Kernels that overlap hide about so much of the gap between them. Timed alone, none does.
 constexpr double kOverlapMicroseconds = 2;
 
-// A gain must be more than the noise of the best of many timings.
-bool isClearlyFaster(double microseconds, double usual) {
-  return microseconds < 0.985 * usual - 0.7;
+// A gain must be more than the noise of the best of many timings. A large product's must be more still:
+// narrower tiles draw more power, and in a whole step the clock then falls.
+bool isClearlyFaster(double microseconds, double usual, bool is_large_product) {
+  return microseconds < (is_large_product ? 0.93 : 0.985) * usual - 0.7;
 }
 
 // Other orders of summation differ by far less, unless a sum cancels. Leaving such a one out costs only
@@ -89,7 +90,11 @@ class Tuner {
                                            : INFINITY;
     };
     const auto best = std::ranges::min_element(candidates, {}, cost);
-    return isClearlyFaster(cost(*best), cost(candidates[0])) ? best - candidates.begin() : 0;
+    const bool is_large_product = std::ranges::any_of(best->steps, [](const Step& step) {
+      return step.segment.plan && std::holds_alternative<TiledPlan>(*step.segment.plan);
+    });
+    return isClearlyFaster(cost(*best), cost(candidates[0]), is_large_product) ? best - candidates.begin()
+                                                                               : 0;
   }
 
   // No launch starts early, since what it follows is not what was planned for.
