@@ -21,7 +21,7 @@ struct Candidate {
 constexpr double kOverlapMicroseconds = 2;
 
 // A gain must be more than the noise of the best of many timings. A large product's must be more still:
-// narrower tiles draw more power, and in a whole step the clock then falls.
+// tiles that seem 6% faster alone can be slower in a whole step.
 bool isClearlyFaster(double microseconds, double usual, bool is_large_product) {
   return microseconds < (is_large_product ? 0.93 : 0.985) * usual - 0.7;
 }
