@@ -49,7 +49,8 @@ def test_the_gradient_of_a_linear_resize_is_gathered(shape, settings, align_corn
 
 
 def test_an_infinite_gradient_reaches_only_the_inputs_that_eagers_does():
-    x = randn(1, 8, 6, 6).contiguous(memory_format=torch.channels_last).requires_grad_()
+    # On a GPU, PyTorch traces a result with fewer channels as contiguous, unlike eager.
+    x = randn(1, 16, 6, 6).contiguous(memory_format=torch.channels_last).requires_grad_()
     factors = torch.ones(12, 12, device=DEVICE)
     factors[5, 6] = torch.inf
     check(lambda x, factors: bilinear(x) * factors, x, factors)
