@@ -140,6 +140,8 @@ def test_deterministic_mode_keeps_the_scatter():
     try:
         x = randn(2, 3, 5, 7).requires_grad_()
         assert scatters(check(lambda x: F.interpolate(x, scale_factor=2.3), x))
+        # Only on a GPU does eager gather too. Elsewhere the gradient needs no scatter.
+        assert scatters(check(bilinear, x)) == (DEVICE == "cuda")
     finally:
         torch.use_deterministic_algorithms(False)
 

@@ -159,14 +159,13 @@ def _max_pool_backward(grad: Tensor, x: Tensor, *settings: Any) -> Any:
 def _divisor(x: Tensor, axes: list[_Axis], count_padding: bool, override: int | None) -> Tensor | int:
     if override is not None:
         return override
-    margins = [axis.padding if count_padding else 0 for axis in axes]
     if all(
-        a.padding == m and statically_known_true(a.overhang() <= m)
-        for a, m in zip(axes, margins, strict=True)
+        (count_padding or a.padding == 0) and statically_known_true(a.overhang() <= a.padding) for a in axes
     ):
         return math.prod(axis.taps for axis in axes)
     counts = []
-    for axis, margin in zip(axes, margins, strict=True):
+    for axis in axes:
+        margin = axis.padding if count_padding else 0
         starts = axis.starts(x)
         counts.append((starts + axis.taps).clamp_max(axis.size + margin) - starts.clamp_min(-margin))
     return counts[0] * counts[1]

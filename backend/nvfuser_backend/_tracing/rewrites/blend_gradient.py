@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch._prims_common import get_computation_dtype
 
-_MOST_UNROLLED_TAPS = 5  # Those of a doubling.
+from ..decompositions.registry import wide
+
+_MOST_UNROLLED_TAPS = 5  # A doubling has four, or five with aligned corners.
 # In results. It covers the rounding of positions, along axes of up to `LONGEST_AXIS`.
 _MARGIN = 0.125
 LONGEST_AXIS = 1 << 18
@@ -59,7 +60,7 @@ class Blend(NamedTuple):
 def blend_gradient(gradient: Tensor, blends: Sequence[Blend], layout: torch.memory_format) -> Tensor:
     # The gathers' results are contiguous, so the channels must be where they lie in memory.
     channels = 1 if layout == torch.contiguous_format else -1
-    total = gradient.to(get_computation_dtype(gradient.dtype)).movedim(1, channels)
+    total = wide(gradient).movedim(1, channels)
     for dim, blend in enumerate(blends, start=2 if channels == 1 else 1):
         if blend.size != total.shape[dim]:
             total = blend.gather(total, dim)
