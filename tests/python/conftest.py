@@ -4,6 +4,7 @@ import os
 import pytest
 import torch
 import torch._inductor.config
+from torch._C._dynamo.eval_frame import _EvalFrameOverride, set_eval_frame_override
 
 from support import DEVICE
 
@@ -32,7 +33,9 @@ def kernel_cache(tmp_path_factory, worker_id):
 def fresh_compiler():
     torch._dynamo.reset()
     torch.manual_seed(0)
-    # Dynamo sets the last two around each call, for the whole process, so racing threads leave them changed.
+    # Dynamo sets this override and the last two options around each call, for the whole process, so racing
+    # threads leave them changed. Whatever follows a graph break would then run eagerly.
+    set_eval_frame_override(_EvalFrameOverride.NONE)
     with torch._dynamo.config.patch(
         fail_on_recompile_limit_hit=True, assume_static_by_default=True, automatic_dynamic_shapes=True
     ):
