@@ -80,8 +80,12 @@ class StepRunner::Call {
     observe();
     const bool matches = matchesRecording();
     const bool wants_recording = (!matches || site_.feedback->must_record) && wantsRecording(starts_step);
-    if (wants_recording && memory_.canRecord()) {
-      return record();
+    if (wants_recording) {
+      if (memory_.canRecord()) {
+        return record();
+      }
+      // In the next step, along with those that were asked, even if its inputs happen to match again.
+      site_.feedback->must_record = true;
     }
     if (matches) {
       letGoOfLeases();

@@ -202,6 +202,20 @@ def test_no_replay_changes_what_a_program_holds(run_step):
     check_training(run_step, STEPS)
 
 
+@pytest.mark.parametrize("first_move", [9, 25], ids=["early", "after many replays"])
+@pytest.mark.parametrize("period", [2, 3])
+def test_a_gradient_that_starts_to_lie_elsewhere_at_times_is_copied_in(first_move, period):
+    usual, elsewhere = randn(128, WIDTH), randn(128, WIDTH)
+
+    def run_step(model, x, step):
+        model.zero_grad()
+        y = model(x)
+        gradient = elsewhere if step in range(first_move, STEPS, period) else usual
+        y.backward(gradient.copy_(y.detach() / y.numel()))
+
+    assert check_training(run_step, 2 * (STEPS - 4))["graphs_captured"] <= 8
+
+
 def test_a_backward_pass_may_come_many_steps_late():
     late = []
 
