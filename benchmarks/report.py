@@ -136,6 +136,7 @@ def main() -> None:
         "kernels": lambda: kernel_times("kernels"),
         "hard": lambda: kernel_times("hard"),
         "layers": lambda: kernel_times("layers"),
+        "held out": lambda: kernel_times("held_out"),
         "awkward": lambda: kernel_times("awkward"),
         "ragged": lambda: kernel_times("ragged"),
         "irregular": lambda: against_peers("irregular", {"inductor": "Inductor"}),
