@@ -9,6 +9,7 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import Graph, GraphModule, Node
 
 from .._interop.aten_ops import is_collective
+from .rewrites.float8_operands import save_float8_activations
 from .rewrites.relu_masks import recompute_relu_masks
 from .rewrites.saved_inputs import copy_saved_inputs, updated_inputs
 
@@ -38,6 +39,7 @@ def partition(
     **kwargs: Any,
 ) -> tuple[GraphModule, GraphModule]:
     recompute_relu_masks(joint)
+    save_float8_activations(joint, set(static_lifetime_input_indices or ()))
     updated = updated_inputs(joint)
     # Parameters and buffers are free to save, unless that takes a copy.
     free_to_save = sorted(set(static_lifetime_input_indices or ()) - set(updated.values()))
