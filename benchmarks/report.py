@@ -76,31 +76,30 @@ def row_sweep() -> str:
 
 
 def speedup(row: dict) -> float:
-    return row[REPLAYING_INDUCTOR]["ms"] / row["nvfuser"]["ms"]
+    return min(row[mode]["ms"] for mode in ("inductor", REPLAYING_INDUCTOR)) / row["nvfuser"]["ms"]
 
 
-def models(name: str, columns: dict[str, tuple[str, int]]) -> str:
-    """`columns` maps keys to their headings and digits. Each gets Inductor's figure, then ours."""
+def first_calls() -> str:
+    keys, backends = ("first_call_s", "warm_call_s"), (REPLAYING_INDUCTOR, "nvfuser")
+    rows = (
+        [case, *(figure(row[b], key, 1) for key in keys for b in backends)]
+        for case, row in cases("first_calls").items()
+    )
+    return table(["Case", "Inductor, cold", "nvfuser, cold", "Inductor, warm", "nvfuser, warm"], rows)
+
+
+def steps(name: str) -> str:
+    backends = ("inductor", REPLAYING_INDUCTOR, "nvfuser")
     rows = (
         [
             case,
-            *(
-                f"{row[b][key]:.{digits}f}"
-                for key, (_, digits) in columns.items()
-                for b in (REPLAYING_INDUCTOR, "nvfuser")
-            ),
+            *(figure(row[b], "ms", 2) for b in backends),
+            *(figure(row[b], "peak_mib", 0) for b in backends[1:]),
         ]
         for case, row in cases(name).items()
     )
-    return table(
-        ["Case", *(f"{who}, {unit}" for unit, _ in columns.values() for who in ("Inductor", "nvfuser"))], rows
-    )
-
-
-def steps() -> str:
-    backends = ("inductor", REPLAYING_INDUCTOR, "nvfuser")
-    rows = ([case, *(figure(row[b], "ms", 2) for b in backends)] for case, row in cases("steps").items())
-    return table(["Case, ms", "Inductor", "reduce-overhead", "nvfuser"], rows)
+    times = ["Inductor, ms", "reduce-overhead, ms", "nvfuser, ms"]
+    return table(["Case", *times, "reduce-overhead, MiB", "nvfuser, MiB"], rows)
 
 
 def chart() -> str:
@@ -111,7 +110,7 @@ def chart() -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" width="640" height="{bottom + 30}"',
         ' font-family="sans-serif" font-size="13">',
         '<rect width="100%" height="100%" fill="white"/>',
-        '<text x="10" y="22" font-weight="bold">Speed-up over Inductor\'s reduce-overhead, on an H100</text>',
+        '<text x="10" y="22" font-weight="bold">Speed-up over Inductor\'s better mode, on an H100</text>',
     ]
     for number, (ratio, name) in enumerate(bars):
         y, width = top + pitch * number, round(unit * ratio)
@@ -150,9 +149,9 @@ def main() -> None:
         ),
         "row sweep": row_sweep,
         "attention": lambda: against_peers("attention", {"inductor": "Inductor"}),
-        "step": lambda: models("models", {"ms": ("ms", 2), "peak_mib": ("MiB", 0)}),
-        "first call": lambda: models("models", {"first_call_s": ("cold", 1), "warm_call_s": ("warm", 1)}),
-        "steps": steps,
+        "step": lambda: steps("models"),
+        "first call": first_calls,
+        "steps": lambda: steps("steps"),
     }
     page = DOCS / "performance.md"
     marked = re.compile(r"<!-- (.+) -->\n(?:\|.*\n)*")
