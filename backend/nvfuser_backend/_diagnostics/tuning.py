@@ -23,11 +23,15 @@ class _Progress:
 _PROGRESS = _Progress()
 
 
+def _time_of(microseconds: float) -> str:
+    return f"{microseconds:8.1f} us" if microseconds else "not timed"
+
+
 def report_tuning(report: _C.TuningReport) -> None:
     _PROGRESS.show(report)
     if logger.isEnabledFor(logging.INFO):
         lines = (
-            f"{'*' if i == report.chosen else ' '} {each.flaw or f'{each.microseconds:8.1f} us'}: {each.name}"
+            f"{'*' if i == report.chosen else ' '} {each.flaw or _time_of(each.microseconds)}: {each.name}"
             for i, each in enumerate(report.timings)
         )
         logger.info("Tuned %s:\n%s", report.ops, "\n".join(lines))

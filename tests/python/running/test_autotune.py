@@ -140,6 +140,13 @@ def test_a_call_inside_a_users_graph_leaves_tuning_for_later(reports):
     assert_same(result, wider.sum(0))
 
 
+def test_a_call_without_alternatives_shows_no_time(monkeypatch, caplog):
+    monkeypatch.setattr(session, "report_tuning", tuning.report_tuning)
+    with caplog.at_level(logging.INFO, logger=nvfuser_backend.__name__):
+        compiled(lambda x: x @ x, generate_products=False, **OPTIONS)(randn(72, 72).bfloat16())
+    assert "* not timed: the library" in caplog.text
+
+
 def test_long_work_shows_its_progress(monkeypatch, caplog):
     monkeypatch.setattr(session, "report_tuning", tuning.report_tuning)
     monkeypatch.setattr(tuning, "_QUIET_SECONDS", 0)
