@@ -133,6 +133,7 @@ double estimateMicroseconds(const TiledTiling& tiling, const TileEpilogue& epilo
   constexpr double kLeavingSteps = 0.3;
   constexpr double kInstructionsPerMicrosecond = 2.2e5;  // Of one multiprocessor.
   constexpr double kSlowdownWithoutSharing = 1.005;
+  constexpr double kClusterMicroseconds = 0.15;  // So sharing makes up for its later start after 30.
   constexpr int64_t kFewRegisters = 64;
   constexpr double kMostWithFewRegisters = 20;
   constexpr double kSlowdownIfCramped = 1.3;
@@ -167,7 +168,7 @@ double estimateMicroseconds(const TiledTiling& tiling, const TileEpilogue& epilo
   const double computing =
       std::max(waves * ((steps + kLeavingSteps) * step + finishing), waiting) + finishing;
   const double moving = bytes / device.bytes_per_microsecond;
-  return kStartMicroseconds + std::max(computing, moving) +
+  return kStartMicroseconds + (tiling.blocks > 1 ? kClusterMicroseconds : 0) + std::max(computing, moving) +
          0.1 * std::min(computing, moving) * moving / (computing + moving);
 }
 

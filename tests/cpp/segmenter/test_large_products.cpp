@@ -49,6 +49,18 @@ TEST_F(LargeProductTest, AnEpilogueIsWorthAKernel) {
   EXPECT_EQ(ways({pointwise("tanh", {linear(half({8192, 768}), 3072)})}), Names{"TiledProduct"});
 }
 
+TEST_F(LargeProductTest, OnlyALongOneIsWorthClusters) {
+  ways({pointwise("tanh", {linear(half({128, 768}), 3072)}),
+        pointwise("tanh", {linear(half({8192, 768}), 3072)})});
+  std::vector<int64_t> blocks;
+  for (const Segment& each : segments) {
+    if (each.plan) {
+      blocks.push_back(std::get<TiledPlan>(*each.plan).tiling.blocks);
+    }
+  }
+  EXPECT_EQ(blocks, (std::vector<int64_t>{1, 2}));
+}
+
 TEST_F(LargeProductTest, TheOptionKeepsTheLibraryEvenThen) {
   options.generate_products = false;
   EXPECT_EQ(ways({pointwise("tanh", {linear(half({8192, 768}), 3072)})}), (Names{"library", "PointWise"}));
