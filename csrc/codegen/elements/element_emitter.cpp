@@ -339,10 +339,11 @@ Value ElementEmitter::load(NodeId id) {
     return named(node, {code_.define("auto", "v", *picked).text + "[lane]", Value::kPerLane});
   }
   const Value offset = indexer_.print(access.offset);
-  const Value valid = indexer_.printValidity(access.clauses, offset.depth);
+  // Without the predicates of the loops that it does not vary in, the compiler takes it out of them.
+  const Value valid = indexer_.printValidity(access.clauses, indexer_.depthOfVector(access.offset));
   return named(node, {concat("load(", signature_.input(node.source->asTensor()), " + (", offset.text, ")",
                              lastArgument(valid), ")"),
-                      valid.depth});
+                      std::max(valid.depth, offset.depth)});
 }
 
 Value ElementEmitter::checked(const Node& node) {

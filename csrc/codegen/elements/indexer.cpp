@@ -344,6 +344,18 @@ Value Indexer::printClauses(const std::vector<Sym>& clauses) {
   return all;
 }
 
+int Indexer::depthOfVector(const Sym& value) const {
+  int depth = 0;
+  value.forEachVariable([&](const Atom& variable) {
+    if (const std::optional<NodeId> node = ElementGraph::loadedBy(variable)) {
+      depth = std::max(depth, loaded(*node).depth);
+    } else if (variable.kind == Atom::Kind::Index && variable.name != "lane") {
+      depth = std::max(depth, depths_.at(variable.name));
+    }
+  });
+  return depth;
+}
+
 Value Indexer::printValidity(const std::vector<Sym>& clauses, int depth) {
   const Value tested = printClauses(clauses);
   std::vector<std::string> all = code_->predicates(std::max(depth, tested.depth));

@@ -95,6 +95,8 @@ class Indexer {
   // Empty if there is nothing to test.
   Value printValidity(const std::vector<Sym>& clauses, int depth);
   Value printClauses(const std::vector<Sym>& clauses);
+  // The innermost scope that a value varies in, the loop over lanes aside.
+  int depthOfVector(const Sym& value) const;
 
  private:
   Value printAtom(const Atom& atom);

@@ -3,6 +3,15 @@
 #include "errors.h"
 
 namespace nvf {
+namespace {
+
+// Whether a vector can go on into the next run, as one of 8 does in groups of 10 channels.
+bool leavesInnermostAxis(const Spread& spread, const ElementGraph& graph) {
+  return spread.axes.size() > 1 &&
+         graph.extents[spread.axes.back()].constant().value_or(0) % spread.lanes != 0;
+}
+
+}  // namespace
 
 Emission::Emission(KernelContext& kernel, const ElementGraph& graph, const Tiling& tiling,
                    const SharedMemory& shared, CodeBuilder builder)
@@ -58,6 +67,11 @@ void Emission::bind(const Spread& spread, const LoopPosition& position, bool may
   } else if (spread.head || may_overshoot || visited != whole_vectors) {
     vector = defineChecked(print(vector), vector, whole_vectors,
                            [&] { return print(floorDiv(count - head, spread.lanes)); });
+  } else if (leavesInnermostAxis(spread, graph)) {
+    // The lanes are consecutive only if the coordinates cancel in an address. Those of one variable do.
+    const std::string name = code.freshName("at");
+    code.line(concat("const Index ", name, " = ", print(vector), ";"));
+    vector = indexer.variable(name, whole_vectors);
   }
   indexer.place(spread.axes,
                 recombine(vector * spread.lanes + (spread.lanes > 1 ? indexer.lane() : 0)) + head);

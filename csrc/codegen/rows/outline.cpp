@@ -19,7 +19,7 @@ class Outline {
     if (!ends_.peers_have_started) {
       reductions_.announceBlock();
     }
-    if (ends_.workspace != nullptr && ends_.workspace->level == Level::Column) {
+    if (ends_.workspace != nullptr && (ends_.workspace->level == Level::Column || tiling_.rows_fastest)) {
       // compileToCubin reads this line.
       out_.code.line("// All its blocks should run at once, so 96 bytes may spill.");
     }

@@ -62,16 +62,45 @@ double preciseInstructions(const ElementGraph& graph) {
   return instructions;
 }
 
+// All that a thread loads anew for each step down its columns: gathers too, and what its lanes share.
+int64_t bytesOfStep(const Tiling& tiling, const Problem& problem) {
+  constexpr int64_t kRegisterBytes = 4;
+  const ElementGraph& graph = problem.graph;
+  const AxisSet lane_axis = axisBit(problem.axes.back());
+  int64_t bytes = 0;
+  for (const Node& node : graph.nodes) {
+    if (node.kind == Node::Kind::Load && (node.axes & graph.columns) != 0) {
+      bytes +=
+          std::max(sizeOf(node.dtype) * ((node.axes & lane_axis) != 0 ? tiling.lanes() : 1), kRegisterBytes);
+    }
+  }
+  return bytes;
+}
+
+// The same tile in vectors of half the width. A thread then has half as many sums to keep and to merge.
+void halveLanes(Tiling& tiling) {
+  tiling.rows.lanes /= 2;
+  tiling.rows.threads *= 2;
+  tiling.columns.threads /= 2;
+  tiling.columns.steps *= 2;
+}
+
 Tiling chooseOuter(Tiling tiling, const Problem& problem) {
   constexpr int64_t kRegisters = 80;
+  constexpr int64_t kMoreRegisters = 128;
+  // More would spill. A kernel that spills gets more registers, and its blocks no longer all run at once.
+  constexpr int64_t kMostBytesInFlight = 192;
   constexpr double kMostForLongSteps = 60;  // Instructions. More hide the loads, and need the registers.
   const int64_t threads = problem.threads(256);
   // With so many operands, wide vectors would leave a thread one step.
   if (tiling.rows.lanes == 8 && problem.streamedBytes(tiling) > 8) {
     tiling.rows.lanes = 4;
   }
-  const int64_t steps =
-      stepsInFlight(problem, tiling, preciseInstructions(problem.graph) > kMostForLongSteps ? 64 : 128);
+  const int64_t step_bytes = bytesOfStep(tiling, problem);
+  const int64_t steps = std::min(
+      stepsInFlight(problem, tiling, preciseInstructions(problem.graph) > kMostForLongSteps ? 64 : 128),
+      problem.steps(roundDownToPowerOfTwo(
+          std::max<int64_t>(kMostBytesInFlight / std::max<int64_t>(step_bytes, 1), 2))));
   // Short columns belong to one thread each. Long ones get the threads that are left when a block's
   // rows fill whole cache lines.
   const int64_t depth = problem.expectedVectors(tiling.columns, threads * steps);
@@ -89,8 +118,20 @@ Tiling chooseOuter(Tiling tiling, const Problem& problem) {
   }
   tiling.columns.steps = std::min(steps, ceilDiv(depth, tiling.columns.threads));
   tiling.rows.threads = threads / tiling.columns.threads;
-  limitRegisters(tiling, problem, kRegisters);
+  const bool loads_much = 2 * step_bytes > kMostBytesInFlight;
+  limitRegisters(tiling, problem, loads_much ? kMoreRegisters : kRegisters);
   splitIfFew(tiling, problem);
+  if (tiling.splitsRows()) {
+    if (tiling.rows.lanes == 8 && tiling.columns.threads > 1 && !loads_much) {
+      halveLanes(tiling);
+    }
+  } else if (2 * threads <= problem.device.threads_per_block &&
+             ceilDiv(vectors, tiling.rows.threads) <= problem.device.multiprocessors &&
+             depth > 2 * tiling.columns.threads * tiling.columns.steps) {
+    // Each block has a multiprocessor to itself.
+    tiling.columns.threads *= 2;
+    limitRegisters(tiling, problem, kMoreRegisters);
+  }
   return tiling;
 }
 

@@ -66,6 +66,30 @@ TEST_F(SchedulerTest, FewLongRowsAreSplitAcrossBlocks) {
   EXPECT_TRUE(plan.finishing);
 }
 
+TEST_F(SchedulerTest, SplitColumnsOfHalvesHaveFourSumsAThread) {
+  EXPECT_EQ(verdict({sum(input({1 << 18, 256}, DataType::BFloat16), {0})}), "Reduction");
+  EXPECT_TRUE(tiling().splitsRows());
+  EXPECT_EQ(tiling().rows.lanes, 4);
+  EXPECT_EQ(tiling().tileHeight(), 64);
+}
+
+TEST_F(SchedulerTest, ABlockThatHasAMultiprocessorToItselfIsLarge) {
+  EXPECT_EQ(verdict({sum(input({8, 1024, 640}, DataType::BFloat16), {1})}), "Reduction");
+  EXPECT_FALSE(tiling().splitsRows());
+  EXPECT_EQ(tiling().threads(), 512);
+}
+
+TEST_F(SchedulerTest, GathersCountAmongTheLoadsOfAColumnsStep) {
+  TensorView* table = input({1000, 256});
+  TensorView* total = input({1 << 18, 256});
+  for (int i = 0; i < 4; ++i) {
+    total = add(total, indexSelect(table, 0, indices({1 << 18})));
+  }
+  EXPECT_EQ(verdict({sum(total, {0})}), "Reduction");
+  EXPECT_EQ(tiling().columns.steps, 2);
+  EXPECT_EQ(tiling().blocks_per_multiprocessor, 2);
+}
+
 TEST_F(SchedulerTest, ARowThatIsUsedAgainStaysOnChip) {
   EXPECT_EQ(verdict({centered(input({4096, 1024}), {1})}), "InnerPersistent");
   EXPECT_NE(tiling().residence, Residence::Reread);

@@ -53,6 +53,27 @@ def test_few_results_are_split_across_blocks(dims):
     assert "_finish" in scheduled(lambda x: torch.var_mean(x, dims), x, kernels_are=["Reduction"])
 
 
+@pytest.mark.parametrize("length", [4096, 4001])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_split_columns_are_read_in_vectors_that_straddle_groups(dtype, length):
+    x = randint(4, 2, length, 32, 10).to(dtype)
+    text = check(lambda x: x.float().sum(1), x, kernels_are=["Reduction"]).segments[0].source
+    assert "_finish" in text
+    assert "gathered" not in text
+
+
+def test_a_groups_value_is_not_loaded_again_for_each_column():
+    def program(x, scales):
+        return (x * scales.repeat_interleave(10)).sum(0)
+
+    text = scheduled(
+        program, randint(4, 1001, 320).float(), randint(4, 32).float(), kernels_are=["Reduction"]
+    )
+    loads = [line for line in text.splitlines() if " load(in" in line]
+    assert "inside" in text
+    assert ["inside" in line for line in loads] == [False]
+
+
 def test_argmax_takes_the_first_of_equals_across_blocks():
     x = randint(50, 2, 30000 * SCALE).float()
     assert "_finish" in scheduled(lambda x: x.max(-1), x, kernels_are=["Reduction"])
